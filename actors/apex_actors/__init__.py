@@ -1,0 +1,1 @@
+"""Playing games, for training and for scores. Start reading at `actor.py`."""

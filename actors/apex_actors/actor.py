@@ -1,0 +1,69 @@
+"""The actor's loop (Horgan et al. 2018, algorithm 1), for a batch of games at a time."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from apex_actors.cutter import ChunkCutter
+from apex_actors.episodes import Episode, Scoreboard
+from apex_actors.exploration import LadderExploration
+from apex_actors.games import Games, Outcome
+from apex_actors.stacks import FrameStacks
+from apex_core.arrays import Array
+from apex_core.chunks import TRUNCATED
+from apex_core.nn.policy import Policy
+from apex_core.replay.writer import ChunkWriter
+from apex_core.weights import NO_VERSION, Version, WeightStore
+
+
+@dataclass
+class Actor:
+    games: Games
+    stacks: FrameStacks
+    policy: Policy
+    exploration: LadderExploration
+    cutter: ChunkCutter
+    writer: ChunkWriter
+    weight_store: WeightStore
+    sync_period_steps: int
+
+    steps: int = 0  # Over all of this actor's games.
+    version: Version = NO_VERSION
+    episodes: list[Episode] = field(default_factory=list)  # Finished, and not yet collected.
+
+    def __post_init__(self) -> None:
+        self._count = len(self.stacks.observations)
+        self._scoreboard = Scoreboard(self._count)
+
+    def step(self) -> bool:
+        """Play one step of every game. Returns False if it must wait for weights or for replay."""
+        if not self.writer.has_room():
+            return False
+        if self.steps // self._count % self.sync_period_steps == 0:
+            self._sync()
+        if self.version == NO_VERSION:
+            return False
+
+        q_values = self.policy.q_values(self.stacks.observations)
+        actions = self.exploration.choose(q_values)
+        outcome = self.games.step(actions)
+        self.stacks.push(outcome.frames)
+
+        last_values = self._last_values(outcome)
+        self.writer.add(self.cutter.add(q_values, actions, outcome, last_values, self.version))
+        self.stacks.restart(outcome.ended, outcome.first_frames)
+        self.episodes += self._scoreboard.add(outcome, self.exploration.epsilons)
+        self.steps += self._count
+        return True
+
+    def _sync(self) -> None:
+        if weights := self.weight_store.fetch_newer(self.version):
+            self.policy.load(weights.policy)
+            self.version = weights.version
+
+    def _last_values(self, outcome: Outcome) -> Array:
+        """Only a game that was cut off would have gone on to earn more."""
+        if not (outcome.flags[outcome.ended] & TRUNCATED).any():
+            return np.zeros(len(outcome.ended), np.float32)
+        values: Array = self.policy.q_values(self.stacks.observations[outcome.ended]).max(1)
+        return values

@@ -1,0 +1,34 @@
+"""Raw scores of whole games."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_actors.games import Outcome
+from apex_core.arrays import Array
+from apex_core.chunks import TRUNCATED
+
+
+class Episode(NamedTuple):
+    score: float
+    length: int  # In steps.
+    truncated: bool
+    epsilon: float
+
+
+class Scoreboard:
+    def __init__(self, games: int) -> None:
+        self._scores = np.zeros(games)
+        self._lengths = np.zeros(games, np.int64)
+
+    def add(self, outcome: Outcome, epsilons: Array) -> list[Episode]:
+        """Count one step. Returns the games that it ended."""
+        self._scores += outcome.rewards
+        self._lengths += 1
+        episodes = []
+        for row in outcome.ended:
+            score, length = float(self._scores[row]), int(self._lengths[row])
+            truncated = bool(outcome.flags[row] & TRUNCATED)
+            episodes.append(Episode(score, length, truncated, float(epsilons[row])))
+            self._scores[row] = self._lengths[row] = 0
+        return episodes

@@ -1,0 +1,46 @@
+"""ε-greedy play on the Ape-X ladder."""
+
+import numpy as np
+
+from apex_core.arrays import Array
+from apex_core.config import ActorConfig
+
+
+def epsilon_ladder(games: int, base: float, exponent: float) -> Array:
+    """ε_i = base ^ (1 + exponent × i / (N − 1)) (Horgan et al. 2018). A lone game gets `base`."""
+    return base ** (1 + exponent * np.linspace(0, 1, games))
+
+
+def epsilon_greedy(q_values: Array, epsilons: Array | float, random: np.random.Generator) -> Array:
+    games, actions = q_values.shape
+    explores = random.random(games) < epsilons
+    return np.where(explores, random.integers(actions, size=games), q_values.argmax(1))
+
+
+class LadderExploration:
+    """Chooses actions for some of a run's game slots, each on its own rung."""
+
+    def __init__(
+        self,
+        config: ActorConfig,
+        games: int,
+        slots: range,
+        run_steps: int,
+        random: np.random.Generator,
+    ) -> None:
+        self._rungs = epsilon_ladder(games, config.epsilon_base, config.epsilon_exponent)[slots]
+        self._games = games
+        self._anneal_steps = config.epsilon_anneal_steps
+        self._run_steps = run_steps  # An estimate: other actors' games are taken to keep pace.
+        self._random = random
+
+    @property
+    def epsilons(self) -> Array:
+        if self._run_steps >= self._anneal_steps:
+            return self._rungs
+        return np.maximum(self._rungs, 1 - self._run_steps / self._anneal_steps)
+
+    def choose(self, q_values: Array) -> Array:
+        actions = epsilon_greedy(q_values, self.epsilons, self._random)
+        self._run_steps += self._games
+        return actions

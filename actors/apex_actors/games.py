@@ -1,0 +1,34 @@
+"""A batch of games that are stepped together and start again by themselves."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from apex_core.arrays import Array
+from apex_core.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
+from apex_core.spec import GameSpec
+
+
+class Outcome(NamedTuple):
+    """What one step did to each game."""
+
+    frames: Array  # What the action led to, also where that is a game's last frame.
+    rewards: Array  # Raw.
+    flags: Array
+    ended: Array  # The rows whose game is over.
+    first_frames: Array  # Of the games that take their place.
+
+
+class Games(Protocol):
+    spec: GameSpec
+
+    def reset(self, seeds: Array) -> Array:
+        """Start every game. Returns the first frames."""
+
+    def step(self, actions: Array) -> Outcome: ...
+
+
+def step_flags(terminated: Array, truncated: Array, life_lost: Array | bool = False) -> Array:
+    truncated = truncated & ~terminated  # A game that ends on its last allowed frame has ended.
+    flags = PLAYED + LIFE_LOST * life_lost + TERMINATED * terminated + TRUNCATED * truncated
+    return flags.astype(np.uint8)

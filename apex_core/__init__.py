@@ -1,0 +1,1 @@
+"""What the roles agree on: settings, chunks, returns, the replay protocol and weights."""

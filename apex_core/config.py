@@ -1,0 +1,249 @@
+"""Every setting of a run. The defaults are the `quick` preset."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+MAX_N_STEP = 256
+MAX_CHUNK_STEPS = 1024
+MAX_FETCH_SAMPLES = 2**16
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def _count(value: Any) -> Any:
+    """Counts are also typed as 10M, 500k or 1e7."""
+    if isinstance(value, str) and (
+        typed := re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?)([kKmM]?)", value)
+    ):
+        return Decimal(typed[1]) * {"": 1, "k": 10**3, "m": 10**6}[typed[2].lower()]
+    return value
+
+
+Count = Annotated[PositiveInt, BeforeValidator(_count)]
+
+# TOML has no null, so a setting that can be absent has a word for that.
+_OFF_IN = BeforeValidator(lambda value: None if value == "off" else value)
+_OFF_OUT = PlainSerializer(lambda value: "off" if value is None else value)
+_AUTO_IN = BeforeValidator(lambda value: None if value == "auto" else value)
+_AUTO_OUT = PlainSerializer(lambda value: "auto" if value is None else value)
+IntOrOff = Annotated[Count | None, _OFF_IN, _OFF_OUT]
+FloatOrOff = Annotated[PositiveFloat | None, _OFF_IN, _OFF_OUT]
+TextOrOff = Annotated[str | None, _OFF_IN, _OFF_OUT]
+IntOrAuto = Annotated[PositiveInt | None, _AUTO_IN, _AUTO_OUT]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class EnvConfig(Section):
+    game: str = "pong"
+    """An Atari game, or the id of a Gymnasium environment with discrete actions."""
+    protocol: Literal["sticky", "noop", "gymnasium"] = "sticky"
+    """`sticky`: actions repeat with probability 0.25. `noop`: up to 30 no-ops start a game.
+    Gymnasium environments get `gymnasium`."""
+    games: PositiveInt = 32
+    """Games played at once, over all actors."""
+    max_episode_frames: Annotated[int, Field(ge=1, lt=2**31)] = 108_000
+    """A training game is cut off here."""
+
+
+class ActorConfig(Section):
+    epsilon_base: Fraction = 0.4
+    """Game slot i of N explores with ε = base ^ (1 + exponent × i / (N − 1))."""
+    epsilon_exponent: NonNegativeFloat = 7.0
+    """See `epsilon_base`."""
+    epsilon_anneal_steps: NonNegativeInt = 50_000
+    """A floor under every slot's ε falls from 1 to 0 over this many steps of the run."""
+    sync_period_steps: PositiveInt = 32
+    """An actor looks for newer weights after this many steps of each of its games."""
+    chunk_steps: Annotated[int, Field(ge=1, le=MAX_CHUNK_STEPS)] = 64
+    """Transitions per chunk. Longer chunks store less overlap and reach replay later."""
+
+
+class NetworkConfig(Section):
+    channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 64, 64)
+    """Widths of the three convolutions. Observations that are not images get an MLP."""
+    hidden_units: PositiveInt = 256
+    """Width of the hidden layer."""
+    dueling: Literal["shared", "streams", "off"] = "shared"
+    """Value and advantages read one `shared` hidden layer, or are `streams` with one each."""
+    layer_norm: bool = True
+    """Normalise the hidden layer."""
+    motion_gain: PositiveFloat = 1.0
+    """The first convolution sees what differs between stacked frames amplified by this."""
+
+
+class ReturnsConfig(Section):
+    n_step: Annotated[int, Field(ge=1, le=MAX_N_STEP)] = 6
+    """Rewards summed before bootstrapping."""
+    gamma: Fraction = 0.99
+    """Discount per step."""
+    clip_rewards: bool = True
+    """Clip rewards to ±1 for learning; scores stay raw. Gymnasium environments start at false."""
+    life_loss_ends_return: bool = False
+    """A lost life ends the return, though not the game."""
+
+
+class ReplayConfig(Section):
+    capacity: Count = 200_000
+    """Transitions kept, over all shards."""
+    learning_starts_steps: Count = 10_000
+    """Transitions stored before the first update."""
+    alpha: Fraction = 0.6
+    """Priority exponent; 0 is uniform replay."""
+    beta: Fraction = 0.4
+    """Importance weight exponent."""
+    samples_per_insert: FloatOrOff = 2.0
+    """The ratio that the limiter holds, or `off`."""
+
+
+class LearnerConfig(Section):
+    batch_size: PositiveInt = 128
+    """Samples per update."""
+    fetch_batches: PositiveInt = 8
+    """Batches drawn from replay in one round trip."""
+    loss: Literal["huber", "mse"] = "huber"
+    """The penalty on a TD error; `mse` is half its square."""
+    double: bool = True
+    """The online network picks the next action (Double DQN)."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """Adam, or centred RMSProp with decay 0.95."""
+    learning_rate: PositiveFloat = 5e-4
+    """Step size at the first update."""
+    decay_updates: IntOrOff = None
+    """The step size falls linearly over this many updates, or `off`."""
+    decay_to: Fraction = 0.1
+    """The fraction of `learning_rate` that it falls to, and stays at."""
+    optimizer_eps: PositiveFloat = 1e-5
+    """Added outside Adam's square root, and inside RMSProp's."""
+    max_gradient_norm: FloatOrOff = 10.0
+    """Gradients are scaled down to this norm, or `off`."""
+    target_period_updates: PositiveInt = 100
+    """The target network is copied this often."""
+    publish_period_updates: PositiveInt = 16
+    """Weights are published this often."""
+    init_from: TextOrOff = None
+    """A policy file to take the first weights from, or `off`."""
+
+
+class EvalConfig(Section):
+    epsilon: Fraction = 0.001
+    """Exploration while evaluating."""
+    episodes: PositiveInt = 10
+    """Games in each evaluation during the run."""
+    final_episodes: PositiveInt = 30
+    """Games in the evaluation that ends a run."""
+
+
+class BudgetConfig(Section):
+    frames: IntOrOff = 5_000_000
+    """Stop after this many frames, or `off`. An Atari step is 4 frames; any other is 1."""
+    minutes: FloatOrOff = None
+    """Stop after this much wall time, or `off`. Setting it lifts the preset's `frames`."""
+    until_score: Annotated[float | None, _OFF_IN, _OFF_OUT] = None
+    """Stop when an evaluation reaches this score, or `off`."""
+
+
+class PlacementConfig(Section):
+    actors: IntOrAuto = None
+    """Actor processes; `auto` follows the CPUs."""
+    shards: PositiveInt = 2
+    """Replay shards to start."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner runs; `auto` takes CUDA where there is one."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the networks' torsos; `auto` takes bf16 where the hardware has it."""
+    learner_threads: IntOrAuto = None
+    """The learner's compute threads; `auto` follows the CPUs."""
+    prefetch: IntOrAuto = None
+    """Fetches from replay under way at once; `auto` is 2 on a CPU and 6 on a GPU."""
+    redis: TextOrOff = None
+    """A Redis URL for the weights; with `off` they use Ray's object store."""
+    ray: TextOrOff = None
+    """The address of a Ray cluster; `off` starts a private one on loopback."""
+    replay: tuple[str, ...] = ()
+    """`HOST:PORT` of each running `apex replay-server` to use in place of starting shards."""
+    inline: bool = False
+    """Run every role in turn in this process, deterministically, with no Ray and no sockets."""
+    evaluate: bool = True
+    """Run the evaluator and the final evaluation."""
+    metrics_period_s: PositiveFloat = 5.0
+    """A row of metrics is written this often."""
+    checkpoint_period_s: PositiveFloat = 300.0
+    """Learner and replay are saved this often, and at every stop."""
+
+    @property
+    def shard_count(self) -> int:
+        return len(self.replay) or self.shards
+
+
+class Config(Section):
+    preset: str = "quick"
+    """The preset that the other settings start from."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Seeds the network, the games and all sampling."""
+    env: EnvConfig = EnvConfig()
+    actor: ActorConfig = ActorConfig()
+    network: NetworkConfig = NetworkConfig()
+    returns: ReturnsConfig = ReturnsConfig()
+    replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
+    eval: EvalConfig = EvalConfig()
+    budget: BudgetConfig = BudgetConfig()
+    placement: PlacementConfig = PlacementConfig()
+
+    def learning_settings(self) -> dict[str, Any]:
+        """The settings that define the experiment, by dotted name. A resume may change none."""
+        sections = self.model_dump(mode="json", exclude={"preset", "seed", "budget", "placement"})
+        return {"seed": self.seed} | {
+            f"{name}.{key}": value
+            for name, section in sections.items()
+            for key, value in section.items()
+        }
+
+    @model_validator(mode="after")
+    def _can_make_progress(self) -> Self:
+        replay, placement = self.replay, self.placement
+        if replay.learning_starts_steps > replay.capacity:
+            raise ValueError(
+                f"replay.learning_starts_steps ({replay.learning_starts_steps}) is more than "
+                f"replay.capacity ({replay.capacity})"
+            )
+        longest_chunk = self.actor.chunk_steps + self.returns.n_step
+        if replay.capacity < placement.shard_count * longest_chunk:
+            raise ValueError(
+                f"replay.capacity ({replay.capacity}) must give each of {placement.shard_count} "
+                f"shards room for actor.chunk_steps + returns.n_step ({longest_chunk})"
+            )
+        if self.learner.batch_size * self.learner.fetch_batches > MAX_FETCH_SAMPLES:
+            raise ValueError(
+                f"learner.batch_size × learner.fetch_batches is more than {MAX_FETCH_SAMPLES}"
+            )
+        if (placement.actors or 1) > self.env.games:
+            raise ValueError(
+                f"{placement.actors} actors cannot share {self.env.games} games; raise env.games"
+            )
+        if self.budget.until_score is not None and not placement.evaluate:
+            raise ValueError("--until-score needs the evaluator, which --no-eval turns off")
+        if placement.inline and (placement.redis or placement.ray or placement.replay):
+            raise ValueError("--inline opens no sockets, so it takes no --redis, --ray or --replay")
+        if len(set(placement.replay)) < len(placement.replay):
+            raise ValueError("--replay names the same server twice")
+        return self

@@ -1,0 +1,1 @@
+"""Networks, losses and policies: all of the torch code that roles share."""

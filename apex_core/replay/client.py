@@ -1,0 +1,152 @@
+"""One shard, as the other roles see it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import grpc
+import numpy as np
+
+from apex_core import codec
+from apex_core.arrays import Array
+from apex_core.chunks import Chunks, ChunkSpec
+from apex_core.replay import protocol
+from apex_core.replay import replay_pb2 as pb
+from apex_core.replay.protocol import ReplayError
+
+# Takes a method's name and request, and returns its reply: over gRPC, or by a plain call.
+Transport = Callable[[str, Any], Any]
+
+_DEADLINE_S = 60
+
+
+class GrpcTransport:
+    def __init__(self, address: str, token: str, run_id: str) -> None:
+        options = (
+            *protocol.CHANNEL_OPTIONS,
+            ("grpc.enable_http_proxy", 0),  # Or $http_proxy would be sent the traffic.
+            ("grpc.max_reconnect_backoff_ms", 2000),
+        )
+        self._address = address
+        self._channel = grpc.insecure_channel(address, options)
+        self._metadata = (
+            (protocol.VERSION_KEY, protocol.VERSION),
+            (protocol.TOKEN_KEY, token),
+            (protocol.RUN_KEY, run_id),
+        )
+        self._methods = {
+            name: self._channel.unary_unary(
+                f"/{protocol.SERVICE.full_name}/{name}", request.SerializeToString, reply.FromString
+            )
+            for name, (request, reply) in protocol.METHODS.items()
+        }
+
+    def __call__(self, method: str, request: Any) -> Any:
+        try:
+            return self._methods[method](request, timeout=_DEADLINE_S, metadata=self._metadata)
+        except grpc.RpcError as error:
+            message = f"replay shard {self._address}: {error.details()}"
+            raise ReplayError(message, error.code()) from None
+
+
+class Drawn(NamedTuple):
+    """Samples from one shard, with their frames still compressed."""
+
+    status: pb.Status
+    incarnation: int
+    counters: Array
+    probabilities: Array
+    windows: Array
+    frame_counts: Array
+    code: Array
+
+
+class ShardClient:
+    def __init__(self, transport: Transport, spec: ChunkSpec) -> None:
+        self.spec = spec
+        self._call = transport
+        self._window_dtype = np.dtype((spec.step_dtype, (spec.n_step,)))
+
+    def configure(
+        self, capacity: int, alpha: float, seed: int, incarnation: int, allowance: int | None
+    ) -> None:
+        request = pb.ConfigureRequest(
+            chunk_spec=self.spec.model_dump_json(),
+            capacity=capacity,
+            alpha=alpha,
+            seed=seed,
+            incarnation=incarnation,
+            allowance=pb.Allowance(inserted=allowance),
+        )
+        self._call("Configure", request)
+
+    def insert(self, chunks: Chunks, writer: int, incarnation: int, sequence: int) -> bool:
+        """Returns False if the shard's allowance is used up."""
+        request = pb.InsertRequest(
+            writer=writer,
+            writer_incarnation=incarnation,
+            sequence=sequence,
+            chunks=chunks.data,
+            priorities=chunks.priorities.astype(np.float32).tobytes(),
+        )
+        return bool(self._call("Insert", request).stored)
+
+    def sample(self, count: int, allowance: int | None = None) -> Drawn:
+        renewal = None if allowance is None else pb.Allowance(inserted=allowance)
+        reply = self._call("Sample", pb.SampleRequest(count=count, allowance=renewal))
+        status = pb.Status()
+        status.CopyFrom(reply.status)  # A sub-message would keep the whole reply in memory.
+        return Drawn(
+            status,
+            reply.incarnation,
+            np.frombuffer(reply.counters, np.int64).reshape(count),
+            np.frombuffer(reply.probabilities, np.float64).reshape(count),
+            np.frombuffer(reply.windows, self._window_dtype).reshape(count, self.spec.n_step),
+            np.frombuffer(reply.frame_counts, np.uint16).reshape(count, 2),
+            np.frombuffer(reply.code, np.uint8),
+        )
+
+    def decode(
+        self, drawn: Drawn, rows: Array, observations: Array, next_observations: Array
+    ) -> None:
+        """Expand the samples into `rows` of two contiguous arrays [any, *shape, stack]."""
+        spec = self.spec.observation
+        outputs = [
+            np.frombuffer(array, np.uint8).reshape(len(array), spec.frame_bytes * spec.stack)
+            for array in (observations, next_observations)
+        ]
+        if len(rows) != len(drawn.counters) or rows.max(initial=0) >= min(map(len, outputs)):
+            raise ValueError("each sample needs a row of the outputs")
+        if not codec.decode_pairs(
+            drawn.code, drawn.frame_counts, spec.row_bytes, spec.stack, rows, *outputs
+        ):
+            raise ReplayError("a replay shard sent malformed frames", grpc.StatusCode.DATA_LOSS)
+
+    def update(self, incarnation: int, counters: Array, priorities: Array) -> None:
+        request = pb.UpdateRequest(
+            incarnation=incarnation,
+            counters=counters.astype(np.int64).tobytes(),
+            priorities=priorities.astype(np.float32).tobytes(),
+        )
+        self._call("Update", request)
+
+    def allow(self, allowance: int | None) -> pb.Status:
+        status: pb.Status = self._call("Allow", pb.Allowance(inserted=allowance))
+        return status
+
+    def stats(self) -> pb.Status:
+        status: pb.Status = self._call("Stats", pb.Empty())
+        return status
+
+    def snapshot(self) -> Iterator[pb.SnapshotPage]:
+        """All that is stored now, oldest first, a page at a time. The shard serves on meanwhile."""
+        start, stop = 0, self.stats().inserted
+        while start < stop:
+            page = self._call("Snapshot", pb.SnapshotRequest(start=start, stop=stop))
+            start = page.next
+            yield page
+
+    def restore(self, page: pb.SnapshotPage) -> None:
+        self._call("Restore", page)
+
+    def release(self) -> None:
+        self._call("Release", pb.Empty())

@@ -1,0 +1,41 @@
+"""N-step returns. Actors and the learner both fold rewards here, so they cannot disagree."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_core.arrays import Array, kernel
+from apex_core.chunks import LIFE_LOST, PLAYED, TERMINATED
+from apex_core.config import ReturnsConfig
+
+
+class Folded(NamedTuple):
+    """A transition's target is `returns + discounts * value(next observation)`."""
+
+    returns: Array
+    discounts: Array
+
+
+def fold(windows: Array, config: ReturnsConfig) -> Folded:
+    """Fold windows of step records [transitions, n]. A short window is padded with zeros."""
+    ending = TERMINATED | (LIFE_LOST if config.life_loss_ends_return else 0)
+    bound = 1.0 if config.clip_rewards else np.inf
+    rewards, flags = (np.ascontiguousarray(windows[name]) for name in ("reward", "flags"))
+    return Folded(*_fold(rewards, flags, config.gamma, bound, ending))
+
+
+@kernel
+def _fold(
+    rewards: Array, flags: Array, gamma: float, bound: float, ending: int
+) -> tuple[Array, Array]:
+    count, n = rewards.shape
+    returns, discounts = np.empty(count, np.float32), np.empty(count, np.float32)
+    for row in range(count):
+        total, discount = 0.0, 1.0
+        for step in range(n):
+            if not flags[row, step] & PLAYED:
+                break
+            total += discount * min(max(rewards[row, step], -bound), bound)
+            discount = 0.0 if flags[row, step] & ending else discount * gamma
+        returns[row], discounts[row] = total, discount
+    return returns, discounts

@@ -1,0 +1,3 @@
+from apex_dqn.cli import main
+
+main()

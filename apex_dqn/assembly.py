@@ -1,0 +1,145 @@
+"""Builds each role from the settings. The roles themselves know nothing of where they run."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+
+from apex_actors.actor import Actor
+from apex_actors.catalog import make_games
+from apex_actors.cutter import ChunkCutter
+from apex_actors.evaluation import evaluation_games
+from apex_actors.evaluator import Evaluator
+from apex_actors.exploration import LadderExploration
+from apex_actors.stacks import FrameStacks
+from apex_core import seeds
+from apex_core.errors import UsageError
+from apex_core.executors import ImmediateExecutor
+from apex_core.nn.losses import PENALTIES, QLearningLoss
+from apex_core.nn.networks import QNetwork, uses_bf16
+from apex_core.nn.policy import Policy
+from apex_core.priorities import absolute_error
+from apex_core.replay.client import ShardClient
+from apex_core.replay.writer import INSERT_TRANSITIONS, ChunkWriter
+from apex_core.seeds import Stream
+from apex_core.weights import WeightStore
+from apex_dqn.cluster import Launch, LearnerStart
+from apex_dqn.placement import Placement
+from apex_learner.cuda_trainer import CudaTrainer
+from apex_learner.feed import Feed, allocate
+from apex_learner.learner import Learner
+from apex_learner.limiter import RateLimiter
+from apex_learner.publisher import Publisher
+from apex_learner.trainer import Trainer
+
+_INSERT_RETRY_S = 0.03
+_SHORTEST_PUBLISH_PERIOD_S = 0.1
+
+
+@dataclass(frozen=True)
+class Assembly:
+    launch: Launch
+    placement: Placement
+    shards: Sequence[ShardClient]
+    weight_store: WeightStore
+
+    def actor(self, index: int) -> Actor:
+        launch, config = self.launch, self.launch.config
+        # Dealt like cards, so that every actor has rungs from all over the ladder.
+        slots = range(index, config.env.games, self.placement.actors)
+        games = make_games(config.env, len(slots))
+        first_frames = games.reset(seeds.game_seeds(config.seed, launch.incarnation, slots))
+        random = seeds.generator(config.seed, Stream.EXPLORATION, launch.incarnation, index)
+        retry_s = self._delay(_INSERT_RETRY_S)
+        return Actor(
+            games,
+            FrameStacks(launch.spec.observation, first_frames),
+            Policy(launch.policy_info, config.placement.precision),
+            LadderExploration(config.actor, config.env.games, slots, launch.steps, random),
+            ChunkCutter(
+                launch.chunk_spec,
+                config.actor.chunk_steps,
+                config.returns,
+                absolute_error,
+                first_frames,
+            ),
+            ChunkWriter(self.shards, index, launch.incarnation, self._executor(1), retry_s),
+            self.weight_store,
+            config.actor.sync_period_steps,
+        )
+
+    def evaluator(self) -> Evaluator:
+        launch, config = self.launch, self.launch.config
+        return Evaluator(
+            evaluation_games(config.env, config.eval.episodes),
+            Policy(launch.policy_info, config.placement.precision),
+            self.weight_store,
+            seeds.generator(config.seed, Stream.EVALUATOR, launch.incarnation),
+        )
+
+    def learner(self, start: LearnerStart) -> Learner:
+        launch, config = self.launch, self.launch.config
+        device = choose_device(config.placement.device)
+        feed = self._feed(on_gpu=device.type == "cuda")
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config.seed)
+            bf16 = uses_bf16(config.placement.precision, device)
+            network = QNetwork(launch.spec, config.network, bf16)
+        if start.policy is not None:
+            network.load_state_dict(safetensors.torch.load(start.policy))
+        loss = QLearningLoss(PENALTIES[config.learner.loss], config.learner.double)
+        if device.type == "cuda":
+            trainer: Trainer = CudaTrainer(network, loss, config.learner, feed.buffers[0])
+        else:
+            trainer = Trainer(network, loss, config.learner)
+        if start.state is not None:
+            trainer.load(start.state)
+
+        publisher = Publisher(
+            trainer,
+            self.weight_store,
+            launch.policy_info,
+            launch.incarnation,
+            config.learner.publish_period_updates,
+            self._delay(_SHORTEST_PUBLISH_PERIOD_S),
+            self._executor(1),
+        )
+        return Learner(feed, trainer, publisher)
+
+    def _feed(self, on_gpu: bool) -> Feed:
+        launch, config = self.launch, self.launch.config
+        prefetch = config.placement.prefetch or (6 if on_gpu else 2)
+        shape = config.learner.fetch_batches, config.learner.batch_size
+        ratio = config.replay.samples_per_insert
+        # Room for the fetches under way and one more, and for an insert from every actor.
+        slack = math.ceil((prefetch + 1) * math.prod(shape) / (ratio or 1))
+        slack += self.placement.actors * INSERT_TRANSITIONS
+        return Feed(
+            self.shards,
+            RateLimiter(ratio, config.replay.learning_starts_steps, slack),
+            [allocate(launch.spec.observation, *shape, pinned=on_gpu) for _ in range(prefetch)],
+            config.returns,
+            config.replay.beta,
+            absolute_error,
+            self._executor(2 * prefetch),
+            seeds.generator(config.seed, Stream.SAMPLER, launch.incarnation),
+        )
+
+    def _executor(self, threads: int) -> Executor:
+        inline = self.launch.config.placement.inline
+        return ImmediateExecutor() if inline else ThreadPoolExecutor(threads)
+
+    def _delay(self, seconds: float) -> float:
+        """No clock may steer an inline run."""
+        return 0 if self.launch.config.placement.inline else seconds
+
+
+def choose_device(name: str) -> torch.device:
+    has_cuda = name != "cpu" and torch.cuda.is_available()
+    if name == "cuda" and not has_cuda:
+        raise UsageError(f"--device cuda, but torch {torch.__version__} finds no CUDA device")
+    return torch.device("cuda" if has_cuda else "cpu")

@@ -1,0 +1,151 @@
+"""The `apex` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import dataclasses
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from apex_core.errors import RunError, UsageError
+
+app = typer.Typer(
+    help="Ape-X style distributed DQN for Atari.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+_EXIT_CODES = {"finished": 0, "interrupted": 130, "preempted": 75}
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+Text = str | None
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def train(
+    game: Annotated[
+        Text, typer.Argument(help="pong, SpaceInvaders, ALE/Pong-v5, or a Gymnasium id.")
+    ] = None,
+    preset: Annotated[Text, _option("NAME", "quick (the default) or apex.")] = None,
+    config: Annotated[Path | None, _option("FILE", "Settings in TOML, over the preset's.")] = None,
+    assignments: Annotated[
+        list[str] | None, _option("SECTION.KEY=VALUE", "Change a setting; repeatable.", "--set")
+    ] = None,
+    run_dir: Annotated[Path | None, _option("DIR", "By default, one under runs/.")] = None,
+    frames: Annotated[Text, _option("N", "Stop after this many frames.")] = None,
+    minutes: Annotated[Text, _option("M", "Stop after this much time.")] = None,
+    until_score: Annotated[Text, _option("X", "Stop when an evaluation reaches this.")] = None,
+    seed: Annotated[Text, _option("N", "Seeds the network, games and sampling.")] = None,
+    protocol: Annotated[Text, _option("sticky|noop", "Sticky actions, or no-op starts.")] = None,
+    actors: Annotated[Text, _option("N", "By default, follows the CPUs.")] = None,
+    shards: Annotated[Text, _option("N", "Replay shards; by default, 2.")] = None,
+    samples_per_insert: Annotated[Text, _option("R|off", "The replay ratio to hold.")] = None,
+    device: Annotated[Text, _option("auto|cpu|cuda", "Where the learner runs.")] = None,
+    redis: Annotated[Text, _option("URL", "Send weights through Redis.")] = None,
+    ray: Annotated[Text, _option("ADDRESS", "Use a running Ray cluster.")] = None,
+    replay: Annotated[
+        list[str] | None, _option("HOST:PORT", "Use a running replay server; repeatable.")
+    ] = None,
+    inline: Annotated[bool, typer.Option("--inline", help="One process; repeatable.")] = False,
+    no_eval: Annotated[bool, typer.Option("--no-eval", help="Skip all evaluation.")] = False,
+    init_from: Annotated[Text, _option("POLICY", "Start from this policy's weights.")] = None,
+) -> None:
+    """Train on a game. The same command resumes the run."""
+    from apex_dqn import launcher
+    from apex_dqn.settings import parse_assignment
+
+    result = launcher.train(
+        game,
+        config=config,
+        settings=dict(map(parse_assignment, assignments or [])),
+        run_dir=run_dir,
+        preset=preset,
+        frames=frames,
+        minutes=minutes,
+        until_score=until_score,
+        seed=seed,
+        protocol=protocol,
+        actors=actors,
+        shards=shards,
+        samples_per_insert=samples_per_insert,
+        device=device,
+        redis=redis,
+        ray=ray,
+        replay=replay,
+        inline=inline or None,
+        evaluate=False if no_eval else None,
+        init_from=init_from,
+    )
+    raise typer.Exit(_EXIT_CODES[result.state])
+
+
+@app.command("eval")
+def evaluate(
+    path: Annotated[Path, typer.Argument(metavar="RUN_DIR|POLICY")],
+    episodes: Annotated[int, typer.Option(metavar="N", help="Games to play.")] = 30,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the games.")] = 0,
+    protocol: Annotated[Text, _option("sticky|noop", "By default, the one trained on.")] = None,
+    allow_import: Annotated[
+        bool, typer.Option("--allow-import", help="Import the module that the game's id names.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Score a policy on whole games."""
+    from apex_dqn import scoring
+
+    result = scoring.evaluate(path, episodes, seed, protocol, allow_import)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result)))
+        return
+    print(f"{result.game} ({result.protocol}), trained for {result.frames:,} frames")
+    print("Scores:", *(f"{score:.10g}" for score in result.scores))
+    print(f"Mean of {episodes}: {result.mean:,.2f}")
+    if result.human_normalized is not None:
+        print(f"Human-normalised: {result.human_normalized:.0f}%")
+
+
+@app.command()
+def status(run_dir: Path, as_json: Json = False) -> None:
+    """Show a run's state, newest metrics and roles."""
+    from apex_dqn.display import figures
+    from apex_dqn.status import read
+
+    row = read(run_dir)
+    if as_json:
+        print(json.dumps(row))
+        return
+    lines = {"state": row["state"]} | (figures(row) if "frames" in row else {})
+    lines |= {f"{r['role']} {r['index']}": f"{r['host']}, pid {r['pid']}" for r in row["roles"]}
+    for label, value in lines.items():
+        print(f"{label:<16}{value}")
+
+
+@app.command()
+def replay_server(listen: Annotated[str, _option("HOST:PORT", "Port 0 takes a free one.")]) -> None:
+    """Serve one replay shard, to runs that have the secret in APEX_TOKEN."""
+    stops = {signal.SIGINT, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # Before any thread starts, so for all.
+    from apex_core.replay.protocol import token_from_environment
+    from apex_replay.server import ShardServer
+
+    server = ShardServer(listen, token_from_environment())
+    print(f"Listening on {server.address}", flush=True)
+    signal.sigwait(stops)
+    server.stop()
+
+
+def main() -> None:
+    try:
+        app(prog_name="apex")
+    except (UsageError, RunError) as error:
+        print(f"apex: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,1 @@
+"""Hosts the roles on Ray. Nothing outside this package imports it."""

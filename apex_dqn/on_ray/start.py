@@ -1,0 +1,108 @@
+"""Starts a private Ray that listens on loopback only and connects to nothing else, or joins one.
+
+Ray reads some of these settings when it is imported, so this module imports it late, and must be
+entered before any other module of this package is imported.
+"""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from apex_core.errors import UsageError
+from apex_dqn.placement import usable_cpus
+
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on Linux too.
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray keeps the first token that a process sees.
+    "OPENBLAS_NUM_THREADS": "1",
+    "NUMBA_NUM_THREADS": "1",
+    # glibc would hand every large tensor back to the kernel, and fault the next one in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+}
+_OBJECT_STORE_BYTES = 2**28  # It holds a few copies of the weights.
+
+
+@contextlib.contextmanager
+def ray_session(address: str | None, logs: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_environment(_ALWAYS | ({} if address else _PRIVATE)))
+        import ray
+
+        if ray.is_initialized():
+            raise UsageError("Ray is already running in this process; call ray.shutdown() first")
+        if address:
+            stack.callback(ray.shutdown)
+            try:
+                _init(address=address)
+            except (ConnectionError, ValueError) as error:
+                raise UsageError(f"cannot join Ray at {address}: {error}") from None
+        else:
+            # In /tmp, since Ray's socket paths must stay under 108 bytes.
+            temporary = tempfile.TemporaryDirectory("", "apex-", "/tmp", ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(temporary))
+            stack.callback(_keep_logs, folder, logs)
+            stack.callback(ray.shutdown)
+            _start_private(folder)
+        yield
+
+
+def _start_private(folder: Path) -> None:
+    from ray._private import ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise UsageError(
+            "Ray was imported before training began, and would listen on every interface; "
+            "import it later, or set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0"
+        )
+    # Without this file in its home, a Ray head asks three cloud metadata addresses where it is.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    with _environment({"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
+        _init(
+            address="local",
+            num_cpus=usable_cpus(),
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=str(folder),
+        )
+
+
+def _init(**options: Any) -> None:
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)  # ray.init() put its own in place.
+
+
+def _keep_logs(folder: Path, logs: Path) -> None:
+    """Append what the roles printed to the run's logs."""
+    with (logs / "roles.log").open("ab") as kept:
+        for path in sorted(folder.glob("session_latest/logs/worker-*")):
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, kept)
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

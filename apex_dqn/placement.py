@@ -1,0 +1,62 @@
+"""How many processes and threads a run gets. Nothing here changes what is learned."""
+
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from apex_core.config import Config
+
+_FEWEST_GAMES_PER_ACTOR = 2
+_GPU_SIDE_CPUS = 2  # For the learner's own thread, its decoding and the shards.
+_EVALUATOR_SHARE = 0.09
+
+
+class Placement(NamedTuple):
+    actors: int
+    learner_threads: int
+    evaluator_cpus: float
+    idle_cpus: int  # Left without work for want of games.
+
+
+def usable_cpus() -> int:
+    """The least of the affinity mask, the cgroup's quota and SLURM's grant."""
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [affinity or 1]
+    if (cgroup := Path("/sys/fs/cgroup/cpu.max")).exists():
+        quota, period = cgroup.read_text().split()
+        if quota != "max":
+            limits.append(math.ceil(int(quota) / int(period)))
+    if granted := os.environ.get("SLURM_CPUS_PER_TASK"):
+        limits.append(int(granted))
+    return min(limits)
+
+
+def place(config: Config, cpus: int, learner_on_gpu: bool) -> Placement:
+    if learner_on_gpu:
+        threads, actor_cpus = 1, max(1, cpus - _GPU_SIDE_CPUS)
+    else:
+        share = _learner_share(config)
+        # Rounding the actors up lets them fill in while the learner waits.
+        threads, actor_cpus = max(1, round(share * cpus)), math.ceil((1 - share) * cpus)
+    most_actors = max(1, config.env.games // _FEWEST_GAMES_PER_ACTOR)
+    return Placement(
+        actors=config.placement.actors or min(actor_cpus, most_actors),
+        learner_threads=config.placement.learner_threads or threads,
+        evaluator_cpus=min(1, _EVALUATOR_SHARE * cpus),
+        idle_cpus=max(0, actor_cpus - most_actors),
+    )
+
+
+def _learner_share(config: Config) -> float:
+    """Roughly how much of all the work is the learner's, counted in millions of multiply-adds."""
+    ratio = config.replay.samples_per_insert
+    if ratio is None or config.env.protocol == "gymnasium":
+        return 0.25
+    first, second, third = config.network.channels
+    features = config.network.hidden_units * (2 if config.network.dueling == "streams" else 1)
+    forward = (102_400 * first + 1296 * first * second + 441 * second * third) / 1e6
+    forward += 49 * third * features / 1e6
+    emulator_step = 45  # It takes about as long as this many.
+    learner = ratio * forward * (5 if config.learner.double else 4)
+    return learner / (learner + emulator_step + forward)

@@ -1,0 +1,170 @@
+"""Adds up the roles' reports: the run's counters, its metrics and what is left of its budget."""
+
+import math
+import statistics
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from apex_actors.episodes import Episode
+from apex_core.config import Config
+from apex_core.replay.replay_pb2 import Status
+from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, Orders, Report
+
+Row = dict[str, Any]
+
+_NEAR_GREEDY_EPSILON = 0.02
+_TRAIN_SCORE_GAMES = 20
+_RATE_WINDOW_S = 15
+_WAITING_SHARE = 0.15  # A learner that waits for more of its time than this is not the limit.
+
+
+class Counters(BaseModel):
+    """The part of a metrics row that carries over to a resumed run."""
+
+    steps: int = 0
+    updates: int = 0
+    wall_s: float = 0
+    score: float | None = None
+    score_frames: int | None = None
+
+
+class Progress:
+    def __init__(self, config: Config, frames_per_step: int, start: Counters, began: float) -> None:
+        self.winning_policy: bytes | None = None  # The one that reached `until_score`.
+        self._config = config
+        self._frames_per_step = frames_per_step
+        self._start = start
+        self._began = began
+        self._score, self._score_frames = start.score, start.score_frames
+        self._actors: dict[int, ActorReport] = {}
+        self._learner = LearnerReport(start.updates, None, None, True, 0, 0)
+        self._train_scores: deque[float] = deque(maxlen=_TRAIN_SCORE_GAMES)
+        self._history: deque[tuple[Counters, LearnerReport]] = deque()
+        actor = config.actor
+        greediest = actor.epsilon_base ** (1 + actor.epsilon_exponent * (config.env.games > 1))
+        self._near_greedy = max(_NEAR_GREEDY_EPSILON, greediest * 1.001)
+
+    @property
+    def counters(self) -> Counters:
+        return Counters(
+            steps=self._start.steps + sum(report.steps for report in self._actors.values()),
+            updates=self._learner.updates,
+            wall_s=self._start.wall_s + time.monotonic() - self._began,
+            score=self._score,
+            score_frames=self._score_frames,
+        )
+
+    @property
+    def frames(self) -> int:
+        return self.counters.steps * self._frames_per_step
+
+    @property
+    def budget_reached(self) -> bool:
+        return self._fraction_done() >= 1 or self._reaches_target(self._score)
+
+    def orders(self) -> Orders:
+        frames_left = (self._config.budget.frames or math.inf) - self.frames
+        promising = self._reaches_target(self._train_score())
+        return Orders(self.frames, frames_left / self._frames_per_step, promising)
+
+    def add(self, report: Report) -> list[Row]:
+        """Returns a row for each game that the report finished."""
+        rows = []
+        match report:
+            case ActorReport():
+                self._actors[report.actor] = report
+                greedy = (e for e in report.episodes if e.epsilon <= self._near_greedy)
+                self._train_scores.extend(episode.score for episode in greedy)
+                rows = _episode_rows(report.episodes, self.frames, "actor")
+            case LearnerReport():
+                self._learner = report
+            case EvaluatorReport():
+                for episodes, frames, policy in report.results:
+                    rows += _episode_rows(episodes, frames, "eval")
+                    if self.winning_policy is None:
+                        self._score = statistics.fmean(episode.score for episode in episodes)
+                        self._score_frames = frames
+                        self.winning_policy = policy if self._reaches_target(self._score) else None
+        return rows
+
+    def metrics(self, shards: Sequence[Status]) -> Row:
+        now, learner = self.counters, self._learner
+        lags = [max(0, now.updates - report.weights_update) for report in self._actors.values()]
+        rates = self._rates(now)
+        return {
+            "frames": now.steps * self._frames_per_step,
+            "steps": now.steps,
+            "updates": now.updates,
+            "samples": now.updates * self._config.learner.batch_size,
+            "wall_s": round(now.wall_s, 3),
+            "score": now.score,
+            "score_frames": now.score_frames,
+            "train_score": self._train_score(),
+            "replay_size": sum(shard.size for shard in shards),
+            "replay_bytes": sum(shard.bytes for shard in shards),
+            "replay_evicted_for_bytes": sum(shard.evicted_for_bytes for shard in shards),
+            "stale_priority_updates": sum(shard.stale_updates for shard in shards),
+            "loss": learner.loss,
+            "q_value": learner.q_value,
+            "policy_lag_updates": statistics.fmean(lags) if lags else None,
+            **rates,
+            "progress": round(min(1, self._fraction_done()), 4),
+            "seconds_left": self._seconds_left(rates["frames_per_s"]),
+        }
+
+    def first_metrics(self) -> Row:
+        """A row for before the roles have started. That wait is left out of later rates."""
+        row = self.metrics([])
+        self._history.clear()
+        return row
+
+    def _rates(self, now: Counters) -> Row:
+        """Over the last few rows, since the learner counts its updates a fetch at a time."""
+        self._history.append((now, self._learner))
+        while len(self._history) > 2 and now.wall_s - self._history[1][0].wall_s >= _RATE_WINDOW_S:
+            self._history.popleft()
+        then, learner = self._history[0]
+        seconds = now.wall_s - then.wall_s or math.inf
+        steps, updates = now.steps - then.steps, now.updates - then.updates
+        waits = {
+            "actors": self._learner.waited_for_actors_s - learner.waited_for_actors_s,
+            "replay": self._learner.waited_for_replay_s - learner.waited_for_replay_s,
+            "learner": _WAITING_SHARE * seconds,
+        }
+        samples = updates * self._config.learner.batch_size
+        return {
+            "frames_per_s": round(steps * self._frames_per_step / seconds, 1),
+            "updates_per_s": round(updates / seconds, 2),
+            "samples_per_insert": round(samples / steps, 3) if steps else None,
+            "bottleneck": "warm-up"
+            if self._learner.warming_up
+            else max(waits, key=waits.__getitem__),
+        }
+
+    def _train_score(self) -> float | None:
+        return statistics.fmean(self._train_scores) if self._train_scores else None
+
+    def _reaches_target(self, score: float | None) -> bool:
+        target = self._config.budget.until_score
+        return target is not None and score is not None and score >= target
+
+    def _fraction_done(self) -> float:
+        budget = self._config.budget
+        by_frames = self.frames / (budget.frames or math.inf)
+        return max(by_frames, self.counters.wall_s / 60 / (budget.minutes or math.inf))
+
+    def _seconds_left(self, frames_per_s: float) -> int | None:
+        budget, estimates = self._config.budget, []
+        if budget.frames and frames_per_s:
+            estimates.append((budget.frames - self.frames) / frames_per_s)
+        if budget.minutes:
+            estimates.append(60 * budget.minutes - self.counters.wall_s)
+        return max(0, round(min(estimates))) if estimates else None
+
+
+def _episode_rows(episodes: Sequence[Episode], frames: int, source: str) -> list[Row]:
+    return [{"frames": frames, **episode._asdict(), "source": source} for episode in episodes]

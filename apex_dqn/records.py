@@ -1,0 +1,62 @@
+"""The records that grow as a run goes on: metrics, episodes and their TensorBoard curves."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from apex_dqn.progress import Row
+
+METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
+
+_NOT_CURVES = {"frames", "steps", "score", "score_frames", "progress", "seconds_left"}
+
+
+class Records:
+    """Opens the records as they were at a checkpoint, so that no stretch appears twice."""
+
+    def __init__(self, folder: Path, sizes: Mapping[str, int], frames: int) -> None:
+        self._files = {name: (folder / name).open("ab") for name in (METRICS, EPISODES)}
+        for name, file in self._files.items():
+            file.truncate(min(sizes.get(name, 0), file.tell()))
+            file.seek(0, os.SEEK_END)
+        self._curves = EventFileWriter(str(folder / "tensorboard"), flush_secs=10)
+        # This tells TensorBoard to drop what it has from that step on.
+        restart = SessionLog(status=SessionLog.START)
+        self._curves.add_event(Event(step=frames + 1, session_log=restart))
+        self._plotted_score_frames = None
+
+    def add_episodes(self, rows: Iterable[Row]) -> None:
+        self._append(EPISODES, rows)
+
+    def add_metrics(self, row: Row) -> None:
+        self._append(METRICS, [row])
+        self._plot(row["frames"], {name: row[name] for name in row if name not in _NOT_CURVES})
+        if row["score_frames"] != self._plotted_score_frames:
+            self._plotted_score_frames = row["score_frames"]
+            self._plot(row["score_frames"], {"score": row["score"]})
+
+    def sizes(self) -> dict[str, int]:
+        for file in self._files.values():
+            os.fsync(file.fileno())
+        return {name: file.tell() for name, file in self._files.items()}
+
+    def close(self) -> None:
+        self._curves.close()
+        for file in self._files.values():
+            file.close()
+
+    def _append(self, name: str, rows: Iterable[Row]) -> None:
+        self._files[name].write("".join(json.dumps(row) + "\n" for row in rows).encode())
+        self._files[name].flush()
+
+    def _plot(self, frames: int, row: Row) -> None:
+        numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in numbers.items()]
+        event = Event(wall_time=time.time(), step=frames, summary=Summary(value=values))
+        self._curves.add_event(event)

@@ -1,0 +1,72 @@
+"""`evaluate` and `load_policy`. They need a policy file and nothing else of its run."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from apex_actors import catalog
+from apex_actors.evaluation import Evaluation, evaluation_games
+from apex_core import seeds
+from apex_core.errors import UsageError
+from apex_core.nn.policy import Policy
+from apex_core.policy_file import POLICY_FILE
+from apex_dqn.atari57 import human_normalized
+
+_GAMES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Scores:
+    game: str
+    mean: float
+    scores: list[float]
+    human_normalized: float | None  # In percent, for the 57 standard games.
+    protocol: str
+    epsilon: float
+    frames: int  # That the policy was trained for.
+
+
+def load_policy(path: str | Path) -> Policy:
+    """A policy file, or the newest policy of a run folder."""
+    path = Path(path).expanduser()
+    return Policy.from_file(path / POLICY_FILE if path.is_dir() else path)
+
+
+def evaluate(
+    path: str | Path,
+    episodes: int = 30,
+    seed: int = 0,
+    protocol: str | None = None,
+    allow_import: bool = False,
+) -> Scores:
+    """Play whole games with a saved policy: under its training protocol, unless one is given."""
+    if episodes < 1 or seed < 0:
+        raise UsageError("episodes must be at least 1, and the seed at least 0")
+    policy = load_policy(path)
+    env = policy.info.env
+    if ":" in env.game and not allow_import:
+        raise UsageError(f"playing {env.game} imports a module; pass --allow-import to trust it")
+    catalog.resolve(env.game)
+    if protocol not in (None, env.protocol):
+        if {protocol, env.protocol} != {"sticky", "noop"}:
+            raise UsageError(f"{env.game} cannot be played under the protocol {protocol!r}")
+        env = env.model_copy(update={"protocol": protocol})
+        policy.info = policy.info.model_copy(update={"env": env})
+    return score_policy(policy, episodes, seed)
+
+
+def score_policy(
+    policy: Policy, episodes: int, seed: int, check_stop: Callable[[], None] = lambda: None
+) -> Scores:
+    info, random = policy.info, seeds.generator(seed, seeds.Stream.TEST)
+    games = evaluation_games(info.env, min(episodes, _GAMES_AT_ONCE))
+    scores: list[float] = []
+    while len(scores) < episodes:
+        evaluation = Evaluation(policy, games[: episodes - len(scores)], info.eval_epsilon, random)
+        while evaluation.step():
+            check_stop()
+        scores += [episode.score for episode in evaluation.episodes]
+    mean, env = statistics.fmean(scores), info.env
+    normalized = human_normalized(env.game, mean)
+    return Scores(env.game, mean, scores, normalized, env.protocol, info.eval_epsilon, info.frames)

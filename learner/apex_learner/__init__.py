@@ -1,0 +1,1 @@
+"""Learning from replay. Start reading at `learner.py`."""

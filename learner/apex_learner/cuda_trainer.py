@@ -1,0 +1,70 @@
+"""The same gradient step, replayed as a CUDA graph. The learner's thread never waits for it."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from apex_core.config import LearnerConfig
+from apex_core.nn.losses import Batch, Loss
+from apex_core.nn.networks import QNetwork
+from apex_learner.trainer import Download, Trainer
+
+_WARM_UP_STEPS = 3
+
+
+class CudaTrainer(Trainer):
+    """`example` is a buffer like those that `upload` will be given, which should be pinned."""
+
+    def __init__(
+        self, network: QNetwork, loss: Loss, config: LearnerConfig, example: Batch
+    ) -> None:
+        super().__init__(network.cuda(), loss, config)
+        self._copy_stream = torch.cuda.Stream()
+        # One fetch is copied in while the other is learned from. The event marks it as used up.
+        self._staging = [(_zeros_on_gpu(example), torch.cuda.Event()) for _ in range(2)]
+        self._input = _zeros_on_gpu(next(super().upload(example)))
+        self._graph = torch.cuda.CUDAGraph()
+
+        # Libraries choose their kernels and allocate on first use, which a capture cannot hold.
+        before = self.save()
+        self._copy_stream.wait_stream(torch.cuda.current_stream())
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            with torch.cuda.stream(self._copy_stream):
+                for _ in range(_WARM_UP_STEPS):
+                    super()._descend(self._input)
+            with torch.cuda.graph(self._graph, stream=self._copy_stream):
+                self._output = super()._descend(self._input)
+        self.load(before)
+
+    def _descend(self, batch: Batch) -> Tensor:
+        for target, source in zip(self._input, batch, strict=True):
+            target.copy_(source)
+        self._graph.replay()
+        return self._output.clone()
+
+    def upload(self, batches: Batch) -> Iterator[Batch]:
+        self._staging.reverse()
+        staged, used_up = self._staging[0]
+        with torch.cuda.stream(self._copy_stream):
+            used_up.wait()
+            for target, source in zip(staged, batches, strict=True):
+                target.copy_(source, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(self._copy_stream)
+        yield from super().upload(staged)
+        used_up.record()
+
+    def download(self, tensors: Mapping[str, Tensor]) -> Download:
+        copies = {name: tensor.to("cpu", non_blocking=True) for name, tensor in tensors.items()}
+        copied = torch.cuda.Event(blocking=True)  # Its waiter sleeps, and leaves the core free.
+        copied.record()
+
+        def wait() -> dict[str, Tensor]:
+            copied.synchronize()
+            return copies
+
+        return wait
+
+
+def _zeros_on_gpu(batch: Batch) -> Batch:
+    return Batch._make(torch.zeros_like(tensor, device="cuda") for tensor in batch)

@@ -1,0 +1,133 @@
+"""Keeps the learner supplied: fetches and decodes batches, and returns their priorities."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from apex_core.arrays import Array
+from apex_core.config import ReturnsConfig
+from apex_core.errors import RunError
+from apex_core.nn.losses import Batch
+from apex_core.priorities import PriorityRule
+from apex_core.replay.client import ShardClient
+from apex_core.replay.replay_pb2 import Status
+from apex_core.returns import fold
+from apex_core.spec import ObservationSpec
+from apex_learner import sampler
+from apex_learner.limiter import RateLimiter
+
+
+class Fetch(NamedTuple):
+    batches: Batch  # Every tensor has a leading axis of batches.
+    samples: sampler.Samples
+
+
+def allocate(spec: ObservationSpec, batches: int, batch_size: int, pinned: bool) -> Batch:
+    """A buffer for one fetch."""
+
+    def empty(dtype: torch.dtype, *shape: int) -> torch.Tensor:
+        return torch.empty((batches, batch_size, *shape), dtype=dtype, pin_memory=pinned)
+
+    def stacks() -> torch.Tensor:
+        return empty(getattr(torch, spec.dtype), *spec.shape, spec.stack).movedim(-1, 2)
+
+    floats = torch.float32
+    return Batch(
+        stacks(), empty(torch.int64), empty(floats), empty(floats), stacks(), empty(floats)
+    )
+
+
+@dataclass
+class Feed:
+    """Each buffer goes round: filled in the background, learned from, given back.
+
+    The limiter and the random stream are touched by the learner's thread alone.
+    """
+
+    shards: Sequence[ShardClient]
+    limiter: RateLimiter
+    buffers: Sequence[Batch]
+    returns: ReturnsConfig
+    beta: float
+    priority_rule: PriorityRule
+    executor: Executor
+    random: np.random.Generator
+
+    waited_s: float = 0.0  # For fetches that were under way.
+
+    def __post_init__(self) -> None:
+        self._statuses = [Status() for _ in self.shards]
+        self._fetch_size = self.buffers[0].actions.numel()
+        # A free buffer comes with the job that may still be reading it.
+        self._free: deque[tuple[Batch, Future[None] | None]]
+        self._free = deque((buffer, None) for buffer in self.buffers)
+        self._filling: deque[Future[Fetch]] = deque()
+        self._observe(self._statuses)
+
+    def take(self) -> Fetch | None:
+        """The next fetch, or None if the limiter says to wait."""
+        self._start_fetches()
+        if not self._filling:
+            pairs = zip(self.shards, self.limiter.allowances(), strict=True)
+            self._observe([shard.allow(allowance) for shard, allowance in pairs])
+            self._start_fetches()
+        if not self._filling:
+            return None
+        start = time.perf_counter()
+        fetch = self._filling.popleft().result()
+        self.waited_s += time.perf_counter() - start
+        self._observe(fetch.samples.statuses)
+        return fetch
+
+    def give_back(self, fetch: Fetch, errors: Callable[[], Array]) -> None:
+        """`errors` is called in the background, and may wait there for the device."""
+        job = self.executor.submit(self._send_priorities, fetch.samples.ids, errors)
+        self._free.append((fetch.batches, job))
+
+    def _observe(self, statuses: Sequence[Status]) -> None:
+        # Fetches overlap, so a later one may bring an older status.
+        pairs = zip(statuses, self._statuses, strict=True)
+        self._statuses = [max(pair, key=lambda status: status.inserted) for pair in pairs]
+        self.limiter.observe([status.inserted for status in self._statuses])
+
+    def _start_fetches(self) -> None:
+        while self._free and self.limiter.take(self._fetch_size):
+            masses = [status.mass for status in self._statuses]
+            plan = sampler.plan(masses, self._fetch_size, self.random)
+            arguments = *self._free.popleft(), plan, self.limiter.allowances()
+            self._filling.append(self.executor.submit(self._fill, *arguments))
+
+    def _fill(
+        self,
+        buffer: Batch,
+        last_reader: Future[None] | None,
+        plan: sampler.Plan,
+        allowances: Sequence[int | None],
+    ) -> Fetch:
+        if last_reader is not None:
+            last_reader.result()
+        observations, next_observations = (
+            stacks.flatten(0, 1).movedim(1, -1).numpy()
+            for stacks in (buffer.observations, buffer.next_observations)
+        )
+        samples = sampler.draw(self.shards, plan, allowances, observations, next_observations)
+        shape = buffer.actions.shape
+        returns, discounts = fold(samples.windows, self.returns)
+        probabilities = samples.probabilities.reshape(shape)
+        buffer.actions.numpy()[:] = samples.windows["action"][:, 0].reshape(shape)
+        buffer.returns.numpy()[:] = returns.reshape(shape)
+        buffer.discounts.numpy()[:] = discounts.reshape(shape)
+        buffer.weights.numpy()[:] = sampler.importance_weights(probabilities, self.beta)
+        return Fetch(buffer, samples)
+
+    def _send_priorities(self, ids: Sequence[sampler.Ids], errors: Callable[[], Array]) -> None:
+        priorities = self.priority_rule(errors().reshape(-1))
+        if not np.isfinite(priorities).all():
+            raise RunError("training diverged: the loss is not finite")
+        sampler.update(self.shards, ids, priorities)

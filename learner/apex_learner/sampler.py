@@ -1,0 +1,70 @@
+"""Draws from all shards as from one buffer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_core.arrays import Array
+from apex_core.replay.client import ShardClient
+from apex_core.replay.replay_pb2 import Status
+
+
+class Plan(NamedTuple):
+    shares: Array  # Each shard's chance of supplying a sample.
+    owners: Array  # The shard chosen for each sample.
+
+
+class Ids(NamedTuple):
+    """Which items one shard supplied, and for which rows."""
+
+    rows: Array
+    incarnation: int
+    counters: Array
+
+
+class Samples(NamedTuple):
+    windows: Array
+    probabilities: Array  # That each item had of being drawn.
+    ids: list[Ids]
+    statuses: list[Status]
+
+
+def plan(masses: Sequence[float], count: int, random: np.random.Generator) -> Plan:
+    """Split `count` independent draws over the shards, by their last known priority masses."""
+    shares = np.array(masses) / sum(masses)
+    return Plan(shares, random.choice(len(shares), count, p=shares))
+
+
+def draw(
+    shards: Sequence[ShardClient],
+    plan: Plan,
+    allowances: Sequence[int | None],
+    observations: Array,
+    next_observations: Array,
+) -> Samples:
+    """Carry out a plan, decoding into two arrays [count, *shape, stack]."""
+    count, spec = len(plan.owners), shards[0].spec
+    samples = Samples(np.empty((count, spec.n_step), spec.step_dtype), np.empty(count), [], [])
+    for index, shard in enumerate(shards):
+        rows = np.flatnonzero(plan.owners == index)
+        drawn = shard.sample(len(rows), allowances[index])
+        shard.decode(drawn, rows, observations, next_observations)
+        # As bytes: NumPy copies records field by field.
+        samples.windows.view(np.uint8)[rows] = drawn.windows.view(np.uint8)
+        samples.probabilities[rows] = plan.shares[index] * drawn.probabilities
+        samples.ids.append(Ids(rows, drawn.incarnation, drawn.counters))
+        samples.statuses.append(drawn.status)
+    return samples
+
+
+def update(shards: Sequence[ShardClient], ids: Sequence[Ids], priorities: Array) -> None:
+    for shard, (rows, incarnation, counters) in zip(shards, ids, strict=True):
+        if rows.size:
+            shard.update(incarnation, counters, priorities[rows])
+
+
+def importance_weights(probabilities: Array, beta: float) -> Array:
+    """(N × P) ^ −β, scaled so that the largest along the last axis is 1; N cancels."""
+    weights: Array = (probabilities.min(-1, keepdims=True) / probabilities) ** beta
+    return weights

@@ -1,0 +1,77 @@
+"""The gradient step, and all the state that it changes."""
+
+import copy
+import json
+from collections.abc import Callable, Iterator, Mapping
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from apex_core.config import LearnerConfig
+from apex_core.nn.losses import Batch, Loss
+from apex_core.nn.networks import QNetwork
+from apex_core.nn.policy import save_tensors
+from apex_learner.optimizers import learning_rate, make_optimizer
+
+Download = Callable[[], dict[str, Tensor]]
+
+
+class Trainer:
+    """Runs eagerly, on the network's device. `CudaTrainer` is the fast path for a GPU."""
+
+    def __init__(self, network: QNetwork, loss: Loss, config: LearnerConfig) -> None:
+        self.online = network
+        self.target = copy.deepcopy(network).freeze()
+        self.updates = 0
+        self._loss = loss
+        self._config = config
+        self._parameters = list(network.parameters())
+        self._lr = torch.tensor(config.learning_rate, device=self._parameters[0].device)
+        self._optimizer = make_optimizer(config, self._parameters, self._lr)
+
+    def update(self, batch: Batch) -> Tensor:
+        """Learn from one batch. Returns a `LossOutput`'s three fields as rows [3, batch]."""
+        self._lr.fill_(learning_rate(self._config, self.updates))
+        output = self._descend(batch)
+        self.updates += 1
+        if self.updates % self._config.target_period_updates == 0:
+            self.target.load_state_dict(self.online.state_dict())
+        return output
+
+    def _descend(self, batch: Batch) -> Tensor:
+        output = self._loss(self.online, self.target, batch)
+        self._optimizer.zero_grad()
+        (batch.weights * output.losses).mean().backward()
+        if self._config.max_gradient_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self._parameters, self._config.max_gradient_norm)
+        self._optimizer.step()
+        return torch.stack(output).detach()
+
+    def upload(self, batches: Batch) -> Iterator[Batch]:
+        """Each batch of a fetch, on the device."""
+        return map(Batch._make, zip(*batches, strict=True))
+
+    def download(self, tensors: Mapping[str, Tensor]) -> Download:
+        """Start copying to the CPU. The result waits for the copies, on any thread."""
+        copies = {name: tensor.detach().clone() for name, tensor in tensors.items()}
+        return lambda: copies
+
+    def save(self) -> bytes:
+        tensors = {name: tensor.float() for name, tensor in self._state().items()}
+        tensors["updates"] = torch.tensor(self.updates)
+        return save_tensors(tensors, {"apex_dqn": json.dumps({"format": 1})})
+
+    @torch.no_grad()
+    def load(self, file: bytes) -> None:
+        saved = safetensors.torch.load(file)
+        for name, tensor in self._state().items():
+            tensor.copy_(saved[name])
+        self.updates = int(saved["updates"])
+
+    def _state(self) -> dict[str, Tensor]:
+        state = self.online.state_dict(prefix="online.") | self.target.state_dict(prefix="target.")
+        for name, parameter in self.online.named_parameters():
+            for key, tensor in self._optimizer.state[parameter].items():
+                state[f"optimizer.{name}.{key}"] = tensor
+        return state

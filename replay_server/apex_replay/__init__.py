@@ -1,0 +1,1 @@
+"""One shard of prioritized replay. Start reading at `shard.py`."""
