@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from apex_core.arrays import Array, Bytes, copy_bytes, kernel
 
-KEY_PERIOD_FRAMES = 16
+KEY_PERIOD_FRAMES = 8
 PADDING_BYTES = 8  # The decoder reads whole words, so this much must follow any code.
 
 _LITERAL, _FILL, _ABOVE, _CONTROL = 0, 1, 2, 3
@@ -140,7 +140,7 @@ def paint(code: Bytes, at: int, frames: int, canvas: Bytes, row_bytes: int) -> i
     while frames > 0:
         if at < 0 or at + 2 > code_end:
             return -1
-        header = np.int64(code_words[unsigned(at)]) & 0xFFFF
+        header = int(np.int64(code_words[unsigned(at)])) & 0xFFFF
         at += 2
         pen += header & 255
         kind, low_bits = header >> 14, header >> 8 & 63
@@ -158,18 +158,19 @@ def paint(code: Bytes, at: int, frames: int, canvas: Bytes, row_bytes: int) -> i
         payload = length if kind == _LITERAL else int(kind == _FILL)
         if at + payload > code_end or pen + length > canvas_end:
             return -1
-        filler = unsigned(code[unsigned(at)]) * _EVERY_BYTE
-        for done in range(0, length, 8):
-            if kind == _LITERAL:
-                word = code_words[unsigned(at + done)]
-            elif kind == _FILL:
-                word = filler
-            else:
-                word = canvas_words[unsigned(pen + done - row_bytes)]
-            if length - done < 8:
-                mask = _LOW_BYTES[unsigned(length - done)]
-                word = word & mask | canvas_words[unsigned(pen + done)] & ~mask
-            canvas_words[unsigned(pen + done)] = word
+        # Whole words are written, so the bytes after the span are put back afterwards.
+        after = canvas_words[unsigned(pen + length)]
+        if kind == _LITERAL:
+            for done in range(0, length, 8):
+                canvas_words[unsigned(pen + done)] = code_words[unsigned(at + done)]
+        elif kind == _FILL:
+            filler = unsigned(code[unsigned(at)]) * _EVERY_BYTE
+            for done in range(0, length, 8):
+                canvas_words[unsigned(pen + done)] = filler
+        else:
+            for done in range(pen, pen + length, 8):
+                canvas_words[unsigned(done)] = canvas_words[unsigned(done - row_bytes)]
+        canvas_words[unsigned(pen + length)] = after
         at += payload
         pen += length
     return at

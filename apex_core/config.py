@@ -80,6 +80,10 @@ class ActorConfig(Section):
 class NetworkConfig(Section):
     channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 64, 64)
     """Widths of the three convolutions. Observations that are not images get an MLP."""
+    first_kernel: Annotated[int, Field(ge=4, le=8)] = 8
+    """Side of the first convolution's filters, whose stride is 4."""
+    subtract_background: bool = False
+    """Images lose their background, the median of the first batch, and are scaled to unit spread."""
     hidden_units: PositiveInt = 256
     """Width of the hidden layer."""
     dueling: Literal["shared", "streams", "off"] = "shared"

@@ -16,6 +16,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "actor.sync_period_steps": 100,
         "actor.chunk_steps": 100,
         "network.channels": (32, 64, 64),
+        "network.first_kernel": 8,
+        "network.subtract_background": False,
         "network.hidden_units": 512,
         "network.dueling": "streams",
         "network.layer_norm": False,

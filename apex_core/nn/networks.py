@@ -23,21 +23,35 @@ class ConvTorso(nn.Module):
         super().__init__()
         height, width, *colours = spec.shape
         first, second, third = config.channels
-        self.first = nn.Conv2d(spec.stack * math.prod(colours), first, 8, stride=4)
+        self.first = nn.Conv2d(spec.stack * math.prod(colours), first, config.first_kernel, stride=4)
         self.second = nn.Conv2d(first, second, 4, stride=2)
         self.third = nn.Conv2d(second, third, 3)
-        pixels = math.prod((side - _SMALLEST_IMAGE) // 8 + 1 for side in (height, width))
+        pixels = math.prod((side - config.first_kernel) // 8 - 3 + (side - config.first_kernel) // 4 % 2 for side in (height, width))
         self.linear = nn.Linear(third * pixels, features)
         self._motion_gain = config.motion_gain if spec.stack > 1 else 1.0
+        self._subtract_background = config.subtract_background
+        self.background = nn.Buffer(torch.zeros(1, self.first.in_channels, height, width))
+        self.spread = nn.Buffer(torch.tensor(255.0))
+
+    @torch.no_grad()
+    def calibrate(self, observations: Tensor) -> None:
+        """Find the background, unless these weights have one already.
+
+        Most of a screen never changes. Left in, it drowns the few pixels that matter.
+        """
+        if self._subtract_background and self.spread == 255:
+            images = _channels_first(observations).float()
+            self.background.copy_(images.median(0, keepdim=True).values)
+            self.spread.copy_((images - self.background).square().mean().sqrt().clamp(4, 128))
 
     def forward(self, observations: Tensor) -> Tensor:
-        if observations.ndim == 5:  # Colours take the place of the stack.
-            observations = observations.movedim(-1, 1).flatten(1, 2)
-        # Both input transforms are linear, so they are applied to the far smaller filters.
-        filters = self.first.weight / 255
+        x = _channels_first(observations).to(_compute_dtype(observations))
+        if self._subtract_background:
+            x -= self.background.to(x.dtype)  # Whole numbers up to 255, so exact in bf16.
+        # The other input transforms are linear, so they are applied to the far smaller filters.
+        filters = self.first.weight / self.spread
         if self._motion_gain != 1:
             filters = torch.lerp(filters.mean(1, keepdim=True), filters, self._motion_gain)
-        x = observations.to(_compute_dtype(observations))
         x = functional.conv2d(x, filters, self.first.bias, self.first.stride).relu_()
         x = self.third(self.second(x).relu_()).relu_()
         features: Tensor = self.linear(x.permute(0, 2, 3, 1).flatten(1))
@@ -97,6 +111,11 @@ class QNetwork(nn.Module):
         values: Tensor = self.head(self.norm(features.float()).relu())
         return values
 
+    def calibrate(self, observations: Tensor) -> None:
+        """The learner calls this with its first batch."""
+        if isinstance(self.torso, ConvTorso):
+            self.torso.calibrate(observations)
+
     def freeze(self) -> Self:
         """Make this a network for inference, whose weights are rounded once and not per call."""
         if self.bf16:
@@ -117,7 +136,12 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
         return precision == "bf16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _channels_first(observations: Tensor) -> Tensor:
+    """Colours, where frames have them, join the stack as channels."""
+    return observations.movedim(-1, 2).flatten(1, 2) if observations.ndim == 5 else observations
 
 
 def _compute_dtype(tensor: Tensor) -> torch.dtype:

@@ -25,6 +25,7 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on Linux too.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray keeps the first token that a process sees.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # Or its agents outlive a kill by a minute.
     "OPENBLAS_NUM_THREADS": "1",
     "NUMBA_NUM_THREADS": "1",
     # glibc would hand every large tensor back to the kernel, and fault the next one in again.

@@ -32,6 +32,9 @@ class Trainer:
 
     def update(self, batch: Batch) -> Tensor:
         """Learn from one batch. Returns a `LossOutput`'s three fields as rows [3, batch]."""
+        if self.updates == 0:
+            self.online.calibrate(batch.observations)
+            self.target.load_state_dict(self.online.state_dict())
         self._lr.fill_(learning_rate(self._config, self.updates))
         output = self._descend(batch)
         self.updates += 1

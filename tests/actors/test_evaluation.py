@@ -1,0 +1,53 @@
+import numpy as np
+import torch
+
+from apex_actors.evaluation import Evaluation, evaluation_games
+from apex_actors.evaluator import Evaluator
+from apex_core.nn.policy import Policy, policy_file
+from apex_core.weights import MemoryWeightStore, Version, Weights
+from tests.support import make_launch
+
+
+def always(action, info):
+    weights = {name: tensor.clone() for name, tensor in Policy(info).network.state_dict().items()}
+    weights["head.advantage.bias"] = 100 * torch.eye(info.spec.actions)[action]
+    return policy_file(weights, info)
+
+
+def play(info, count, epsilon):
+    policy = Policy(info)
+    policy.load(always(0, info))
+    games = evaluation_games(info.env, count)
+    evaluation = Evaluation(policy, games, epsilon, np.random.default_rng(0))
+    while evaluation.step():
+        pass
+    return evaluation.episodes
+
+
+def test_the_first_games_started_count_however_long_they_last():
+    info = make_launch().policy_info
+    many = play(info, 30, epsilon=1)
+    assert len(many) == 30
+    assert max(game.length for game in many) > 3 * min(game.length for game in many)
+    assert play(info, 5, epsilon=1) == many[:5]
+
+
+def test_a_policy_that_never_fires_ends_at_the_frame_cap():
+    settings = {"env.max_episode_frames": 400, "network.channels": [1, 1, 1]}
+    (episode,) = play(make_launch("breakout", settings).policy_info, 1, epsilon=0)
+    assert (episode.score, episode.length, episode.truncated) == (0, 27_000, True)
+
+
+def test_an_evaluation_keeps_the_weights_it_began_with():
+    info, store = make_launch().policy_info, MemoryWeightStore()
+    games = evaluation_games(info.env, 2)
+    evaluator = Evaluator(games, Policy(info), store, np.random.default_rng(0))
+    assert not evaluator.step()
+    first = always(0, info.model_copy(update={"frames": 123}))
+    store.publish(Weights(Version(1, 1), first))
+    evaluator.step()
+    store.publish(Weights(Version(1, 2), always(1, info)))
+    while not evaluator.results:
+        assert evaluator.policy.act(np.zeros((1, 1, 4), np.float32)) == [0]
+        evaluator.step()
+    assert evaluator.results[0][1:] == (123, first)

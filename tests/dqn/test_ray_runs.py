@@ -1,0 +1,140 @@
+"""The whole system in real processes, started by the real command."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import redis
+
+from apex_dqn import status
+from tests.support import TINY, read_rows, wait_until
+
+MATCH = "tests.toy_envs:Match-v0"
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "APEX_TOKEN": "t0ken"}
+
+
+@contextlib.contextmanager
+def apex(*arguments):
+    process = subprocess.Popen(
+        [sys.executable, "-m", "apex_dqn", *map(str, arguments)],
+        env=ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def apex_train(game, folder, *arguments):
+    settings = TINY | {"env.games": 16, "placement.metrics_period_s": 0.5, "returns.n_step": 1}
+    assignments = [f"--set={name}={value}" for name, value in settings.items()]
+    return apex("train", game, "--run-dir", folder, *assignments, *arguments)
+
+
+def output_of(command, exit_code=0):
+    with command as process:
+        out, errors = process.communicate()
+    assert process.returncode == exit_code, errors
+    return out + errors
+
+
+def wait_for_updates(launcher, folder, updates):
+    def reached():
+        assert launcher.poll() is None, launcher.stderr.read()
+        row = status.read(folder) if (folder / status.FILE).exists() else {}
+        return row.get("state") == "running" and row["updates"] >= updates and row
+
+    return wait_until(reached)
+
+
+def assert_all_end(processes):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    wait_until(lambda: not any(map(alive, processes)), seconds=15)
+
+
+def test_a_toy_task_is_learned_through_ray_grpc_and_redis(tmp_path, redis_url):
+    with apex("replay-server", "--listen", "127.0.0.1:0") as first, apex("replay-server", "--listen", "127.0.0.1:0") as second:
+        replay = [f"--replay={server.stdout.readline().split()[-1]}" for server in (first, second)]
+        goal = "--until-score", 19.5, "--minutes", 3
+        printed = output_of(apex_train(MATCH, tmp_path, "--redis", redis_url, *replay, *goal))
+        first.terminate()
+        assert first.wait() == 0
+
+    scores = json.loads(output_of(apex("eval", tmp_path, "--json", "--allow-import")))
+    assert scores["mean"] > 19
+    assert json.loads(output_of(apex("status", tmp_path, "--json")))["state"] == "finished"
+    client = redis.Redis.from_url(redis_url)
+    assert client.info("commandstats")["cmdstat_hset"]["calls"] > 1
+    assert client.keys() == []
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    for secret in (b"s3cret", b"t0ken"):
+        assert secret not in written + printed.encode()
+
+
+def test_a_run_keeps_to_loopback_saves_on_ctrl_c_and_resumes(tmp_path):
+    with apex_train("CartPole-v1", tmp_path, "--actors", 2) as launcher:
+        roles = wait_for_updates(launcher, tmp_path, 800)["roles"]
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        names = sorted(role["role"] for role in roles)
+        assert names == ["actor", "actor", "evaluator", "learner", "shard", "shard"]
+        assert len({role["pid"] for role in roles} & {process.pid for process in family}) == 6
+        processes = [psutil.Process(launcher.pid), *family]
+        sockets = [socket for process in processes for socket in process.net_connections()]
+        addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
+        assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+        os.killpg(launcher.pid, signal.SIGINT)  # As a terminal does.
+        assert launcher.wait() == 130, launcher.stderr.read()
+    assert_all_end(family)
+    stopped, rows = status.read(tmp_path), len(read_rows(tmp_path / "metrics.jsonl"))
+    assert stopped["state"] == "interrupted"
+    assert stopped["samples"] / stopped["steps"] == pytest.approx(1, rel=0.2)
+
+    with apex_train("CartPole-v1", tmp_path, "--actors", 2) as launcher:
+        wait_for_updates(launcher, tmp_path, stopped["updates"] + 10)
+        family = psutil.Process(launcher.pid).children(recursive=True)
+    assert_all_end(family)  # After SIGKILL too.
+    assert status.read(tmp_path)["state"] == "killed"
+    resumed = read_rows(tmp_path / "metrics.jsonl")[rows]
+    for name in ("frames", "updates", "replay_size"):
+        assert resumed[name] >= stopped[name] > 0
+
+
+def test_a_failing_role_is_named_with_its_error(tmp_path):
+    command = apex_train("tests.toy_envs:Breaks-v0", tmp_path, "--actors", 1, "--no-eval")
+    assert "apex: actor 0 failed: ArithmeticError: the toy broke" in output_of(command, exit_code=1)
+    assert status.read(tmp_path)["state"] == "failed"
+    assert "toy_envs.py" in (tmp_path / "logs" / "train.log").read_text()
+
+
+def test_an_atari_actor_computes_on_one_thread_at_a_time(tmp_path):
+    arguments = "--actors=1", "--no-eval", "--samples-per-insert=0.05", "--set=env.games=8"
+    with apex_train("pong", tmp_path, *arguments) as launcher:
+        roles = wait_for_updates(launcher, tmp_path, 2)["roles"]
+        (actor,) = (psutil.Process(role["pid"]) for role in roles if role["role"] == "actor")
+
+        def cpu_seconds():
+            return {thread.id: thread.user_time + thread.system_time for thread in actor.threads()}
+
+        before = cpu_seconds()
+        wait_for_updates(launcher, tmp_path, 30)
+        used = sorted(seconds - before.get(id_, 0) for id_, seconds in cpu_seconds().items())
+        launcher.terminate()
+        assert launcher.wait() == 75
+    # The emulator's thread and the one that runs torch, BLAS and Numba take turns. The rest idle.
+    assert used[-3] < 0.25 * used[-2]
+    assert status.read(tmp_path)["state"] == "preempted"

@@ -1,0 +1,151 @@
+import copy
+
+import pytest
+import torch
+
+from apex_core.config import LearnerConfig, NetworkConfig
+from apex_core.errors import RunError
+from apex_core.nn.losses import QLearningLoss, huber
+from apex_core.nn.networks import QNetwork
+from apex_core.spec import GameSpec, ObservationSpec
+from apex_learner.cuda_trainer import CudaTrainer
+from apex_learner.feed import allocate
+from apex_learner.optimizers import CentredRMSProp, learning_rate
+from apex_learner.trainer import Trainer
+from tests.support import advance_until, start_inline
+
+SCREENS = ObservationSpec(dtype="uint8", shape=(84, 84), stack=4)
+LOSS = QLearningLoss(huber, double=True)
+
+
+def make_network(seed=0, bf16=False):
+    torch.manual_seed(seed)
+    return QNetwork(GameSpec(observation=SCREENS, actions=3, frames_per_step=4), NetworkConfig(), bf16)
+
+
+def make_fetch(seed, batches=3, pinned=False):
+    torch.manual_seed(seed)
+    fetch = allocate(SCREENS, batches, 8, pinned)
+    for tensor, top in zip(fetch, (256, 3, 1, 1, 256, 1), strict=True):
+        tensor.copy_(top * torch.rand(tensor.shape))
+    return fetch
+
+
+def learn(trainer, fetch):
+    return torch.stack([trainer.update(batch) for batch in trainer.upload(fetch)])
+
+
+def same(first, second):
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+
+
+def test_the_target_changes_only_when_it_is_copied():
+    trainer = Trainer(make_network(), LOSS, LearnerConfig(target_period_updates=3))
+    learn(trainer, make_fetch(0, batches=1))
+    before = copy.deepcopy(trainer.target)
+    learn(trainer, make_fetch(1, batches=1))
+    assert same(trainer.target, before)
+    assert not same(trainer.target, trainer.online)
+    learn(trainer, make_fetch(2, batches=1))
+    assert same(trainer.target, trainer.online)
+
+
+def test_a_sample_without_weight_teaches_nothing():
+    trainers = [Trainer(make_network(), LOSS, LearnerConfig()) for _ in range(2)]
+    for returns, trainer in enumerate(trainers):
+        fetch = make_fetch(0)
+        fetch.weights[:, 0], fetch.returns[:, 0] = 0, returns
+        learn(trainer, fetch)
+    assert same(*(trainer.online for trainer in trainers))
+
+
+@pytest.mark.parametrize(("optimizer", "bf16"), [("adam", False), ("adam", True), ("rmsprop", False)])
+def test_a_saved_trainer_goes_on_bit_for_bit(optimizer, bf16):
+    config = LearnerConfig(optimizer=optimizer, target_period_updates=2, decay_updates=9)
+    first, second = (Trainer(make_network(seed, bf16), LOSS, config) for seed in (0, 1))
+    learn(first, make_fetch(0))
+    second.load(first.save())
+    assert torch.equal(learn(first, make_fetch(1)), learn(second, make_fetch(1)))
+    assert first.save() == second.save()
+
+
+def test_rmsprop_follows_its_formula():
+    parameter = torch.zeros(1, dtype=torch.float64)
+    optimizer = CentredRMSProp([parameter], torch.tensor(0.5), decay=0.95, eps=0.01)
+    expected = mean = square = 0
+    for gradient in (1.0, -3.0, 2.0):
+        parameter.grad = torch.full_like(parameter, gradient)
+        optimizer.step()
+        mean, square = 0.95 * mean + 0.05 * gradient, 0.95 * square + 0.05 * gradient**2
+        expected -= 0.5 * gradient / (square - mean**2 + 0.01) ** 0.5
+    assert parameter.item() == pytest.approx(expected)
+
+
+def test_the_learning_rate_falls_and_stays():
+    config = LearnerConfig(learning_rate=8, decay_updates=10, decay_to=0.25)
+    assert [learning_rate(config, updates) for updates in (0, 5, 10, 99)] == [8, 5, 2, 2]
+
+
+@pytest.mark.parametrize(("game", "expected"), [("Endless-v0", 0.5 / (1 - 0.8)), ("OneStep-v0", 0.5)])
+def test_truncation_bootstraps_and_termination_does_not(game, expected):
+    settings = {
+        "returns.gamma": 0.8,
+        "replay.samples_per_insert": 16,
+        "learner.learning_rate": 0.005,
+        "learner.decay_updates": 500,
+        "learner.target_period_updates": 20,
+    }
+    cluster = start_inline(f"tests.toy_envs:{game}", settings)
+    trainer = cluster.learner.trainer
+    advance_until(cluster, lambda: trainer.updates >= 600)
+    assert trainer.online(torch.ones(1, 1, 1)).max().item() == pytest.approx(expected, abs=0.03)
+
+
+def test_weights_that_diverge_are_neither_published_nor_saved():
+    cluster = start_inline(settings={"learner.publish_period_updates": 1})
+    learner = cluster.learner
+    advance_until(cluster, lambda: learner.trainer.updates)
+    published = cluster.weight_store.fetch_newer((0, 0))
+    learner.trainer.online.head.value.bias.data[:] = torch.nan
+    with pytest.raises(RunError, match="diverged"):
+        advance_until(cluster, lambda: False)
+    assert cluster.weight_store.fetch_newer(published.version) is None
+    with pytest.raises(RunError, match="diverged"):
+        learner.trainer.save()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 0.02), (True, 0.3)])
+def test_the_cuda_graph_follows_the_fp32_cpu_step(optimizer, bf16, tolerance):
+    config = LearnerConfig(
+        optimizer=optimizer, learning_rate=2e-5, decay_updates=8, target_period_updates=4
+    )
+    fetches = [make_fetch(seed, pinned=True) for seed in range(4)]
+    cpu = Trainer(make_network(), LOSS, config)
+    cuda = CudaTrainer(make_network(bf16=bf16), LOSS, config, fetches[0])
+    assert cuda.save() == cpu.save() or bf16, "capturing the graph must leave no trace"
+
+    # All four are queued before any is waited for, as the learner does.
+    downloads = [cuda.download({"outputs": learn(cuda, fetch)}) for fetch in fetches]
+    for fetch, download in zip(fetches, downloads, strict=True):
+        expected = learn(cpu, fetch)
+        torch.testing.assert_close(download()["outputs"], expected, atol=tolerance / 10, rtol=0)
+    start, on_cpu, on_gpu = (
+        torch.cat([parameter.detach().cpu().flatten() for parameter in network.parameters()])
+        for network in (make_network(), cpu.online, cuda.online)
+    )
+    assert (on_gpu - on_cpu).norm() < tolerance * (on_cpu - start).norm()
+
+
+@pytest.mark.gpu
+def test_the_cuda_learner_never_waits_for_the_device():
+    fetch = make_fetch(0, pinned=True)
+    trainer = CudaTrainer(make_network(bf16=True), LOSS, LearnerConfig(target_period_updates=2), fetch)
+    learn(trainer, fetch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        download = trainer.download({"outputs": learn(trainer, fetch)} | trainer.online.state_dict())
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert download()["outputs"].isfinite().all()

@@ -1,0 +1,130 @@
+import numpy as np
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from apex_core import chunks
+from apex_core.chunks import PLAYED, Chunks, ChunkSpec
+from apex_core.replay.protocol import ReplayError
+from apex_core.spec import ObservationSpec
+from apex_core.weights import Version
+from tests.support import NUMBERS, fill, local_shard, numbered_chunk, sample
+
+
+@pytest.mark.parametrize("alpha", [0, 0.6, 1])
+@pytest.mark.parametrize("size", [1, 2, 3, 1000])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_draws_follow_priority_to_the_alpha(size, alpha, wrapped):
+    shard = local_shard(capacity=size if wrapped else 2 * size + 1, alpha=alpha)
+    priorities = np.random.default_rng(size).uniform(0.5, 8, 2 * size + 1 if wrapped else size)
+    fill(shard, priorities)
+    oldest = len(priorities) - size
+    priorities[-1] = 5
+    shard.update(1, np.array([len(priorities) - 1]), np.array([5]))
+
+    drawn, observations, _ = sample(shard, 60_000)
+    np.testing.assert_array_equal(observations.ravel(), drawn.counters)
+    expected = priorities[oldest:] ** alpha / (priorities[oldest:] ** alpha).sum()
+    np.testing.assert_allclose(drawn.probabilities, expected[drawn.counters - oldest], rtol=1e-5)
+    counts = np.bincount(drawn.counters - oldest, minlength=size)
+    assert size == 1 or chisquare(counts, 60_000 * expected).pvalue > 1e-3
+
+
+def test_updates_for_items_that_are_gone_are_dropped_and_counted():
+    shard = local_shard(capacity=4)
+    fill(shard, [1] * 6)
+    shard.update(1, np.array([0, 1, 5, 6, -1]), np.array([100, 100, 2, 100, 100]))
+    assert (shard.stats().mass, shard.stats().stale_updates) == (5, 4)
+
+    shard.configure(4, 1, 0, incarnation=2, allowance=None)
+    fill(shard, [1] * 3)
+    shard.update(1, np.array([2]), np.array([100]))
+    assert (shard.stats().mass, shard.stats().stale_updates) == (3, 1)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -1])
+def test_bad_priorities_are_refused_and_change_nothing(bad):
+    shard = local_shard()
+    fill(shard, [1, 2])
+    before = shard.stats()
+    with pytest.raises(ReplayError, match="finite and not negative"):
+        shard.update(1, np.array([0, 1]), np.array([7, bad]))
+    with pytest.raises(ReplayError, match="finite and not negative"):
+        fill(shard, [7, bad])
+    assert shard.stats() == before
+
+
+def test_repeats_are_dropped_per_writer_and_incarnation():
+    shard = local_shard()
+    for writer, incarnation, sequence in [(0, 1, 1), (0, 1, 1), (1, 1, 1), (0, 2, 1), (0, 1, 1)]:
+        assert shard.insert(numbered_chunk(0, [1]), writer, incarnation, sequence)
+    assert (shard.stats().inserted, shard.stats().repeated_inserts) == (3, 2)
+
+
+def test_the_allowance_holds_inserts_back_until_it_is_renewed():
+    shard, chunk = local_shard(), numbered_chunk(0, [1] * 5)
+    shard.allow(1)
+    assert shard.insert(chunk, 0, 1, 1)
+    assert not shard.insert(chunk, 0, 1, 2)
+    shard.sample(1)
+    assert not shard.insert(chunk, 0, 1, 2)
+    shard.sample(1, allowance=6)
+    assert shard.insert(chunk, 0, 1, 2)
+    assert shard.stats().inserted == 10
+
+
+@given(st.data())
+def test_a_damaged_chunk_is_refused_whole_or_is_safe_to_sample(data):
+    shard, chunk = local_shard(), numbered_chunk(250, [1] * 20)
+    damaged = bytearray(chunk.data)
+    damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= data.draw(st.integers(1, 255))
+    damaged = damaged[: data.draw(st.just(len(damaged)) | st.integers(0, len(damaged)))]
+    try:
+        shard.insert(chunks.join([chunk, Chunks(bytes(damaged), chunk.priorities)]), 0, 1, 1)
+    except ReplayError:
+        assert shard.stats().inserted == 0
+    else:
+        assert sample(shard, 200)[0].counters.max() < 40
+
+
+def test_extra_columns_come_back_with_their_window():
+    spec = ChunkSpec(observation=NUMBERS.observation, n_step=2, extras=("bonus",))
+    shard, steps = local_shard(spec), np.zeros(3, spec.step_dtype)
+    steps["bonus"] = [1, 2, 3]
+    shard.insert(chunks.pack(spec, np.arange(4), steps, np.ones(3), Version(1, 0)), 0, 1, 1)
+    drawn = shard.sample(50)
+    expected = np.array([[1, 2], [2, 3], [3, 0]])[drawn.counters]
+    np.testing.assert_array_equal(drawn.windows["bonus"], expected)
+
+
+@pytest.mark.parametrize(("max_bytes", "bytes_bind"), [(2**23, True), (2**28, False)])
+def test_noise_survives_many_wraps_in_level_memory(max_bytes, bytes_bind):
+    spec = ChunkSpec(observation=ObservationSpec(dtype="uint8", shape=(100, 100)), n_step=1)
+    shard = local_shard(spec, capacity=2000, max_bytes=max_bytes)
+    film = np.random.default_rng(0).integers(256, size=(51, 100, 100), dtype=np.uint8)
+    steps = np.zeros(50, spec.step_dtype)
+    steps["flags"] = PLAYED
+    chunk, memory = chunks.pack(spec, film, steps, np.ones(50), Version(1, 0)), []
+    for sequence in range(600):
+        shard.insert(chunk, 0, 1, sequence)
+        drawn, observations, following = sample(shard, 10)
+        np.testing.assert_array_equal(observations[:, 0], film[drawn.counters % 50])
+        np.testing.assert_array_equal(following[:, 0], film[drawn.counters % 50 + 1])
+        memory.append(psutil.Process().memory_info().rss)
+    assert max(memory) - memory[60] < 20e6
+    assert (shard.stats().evicted_for_bytes > 0) == bytes_bind
+    assert shard.stats().size < 850 if bytes_bind else shard.stats().size == 2000
+
+
+def test_a_snapshot_restores_items_and_priorities():
+    shard, copy = local_shard(capacity=700, alpha=0.5), local_shard(capacity=700, alpha=0.5)
+    priorities = np.arange(1.0, 1001)
+    fill(shard, priorities, chunk_steps=7)
+    for page in shard.snapshot():
+        copy.restore(page)
+    assert copy.stats().size == shard.stats().size
+    drawn, observations, _ = sample(copy, 1000)
+    expected = priorities[observations.ravel()] ** 0.5 / shard.stats().mass
+    np.testing.assert_allclose(drawn.probabilities, expected)
