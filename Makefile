@@ -13,6 +13,10 @@ test: .venv/installed
 install: .venv/installed
 	@echo "Installed. To put the apex command on your path:  source $(BIN)/activate"
 
+# BENCH="replay actor" picks some.
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(BENCH)
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -22,6 +26,7 @@ lint: .venv/installed
 format: .venv/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/python docs/write_configuration.py
 
 # Generated code demands at least its generator's protobuf, so this is the oldest one supported.
 proto:

@@ -83,7 +83,7 @@ class NetworkConfig(Section):
     first_kernel: Annotated[int, Field(ge=4, le=8)] = 8
     """Side of the first convolution's filters, whose stride is 4."""
     subtract_background: bool = False
-    """Images lose their background, the median of the first batch, and are scaled to unit spread."""
+    """Subtract the first batch's median image from all images, and scale them to unit spread."""
     hidden_units: PositiveInt = 256
     """Width of the hidden layer."""
     dueling: Literal["shared", "streams", "off"] = "shared"
@@ -190,7 +190,7 @@ class PlacementConfig(Section):
     """Run the evaluator and the final evaluation."""
     metrics_period_s: PositiveFloat = 5.0
     """A row of metrics is written this often."""
-    checkpoint_period_s: PositiveFloat = 300.0
+    checkpoint_period_s: PositiveFloat = 180.0
     """Learner and replay are saved this often, and at every stop."""
 
     @property

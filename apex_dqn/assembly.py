@@ -83,7 +83,7 @@ class Assembly:
     def learner(self, start: LearnerStart) -> Learner:
         launch, config = self.launch, self.launch.config
         device = choose_device(config.placement.device)
-        feed = self._feed(on_gpu=device.type == "cuda")
+        feed = self.feed(on_gpu=device.type == "cuda")
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
@@ -110,7 +110,7 @@ class Assembly:
         )
         return Learner(feed, trainer, publisher)
 
-    def _feed(self, on_gpu: bool) -> Feed:
+    def feed(self, on_gpu: bool) -> Feed:
         launch, config = self.launch, self.launch.config
         prefetch = config.placement.prefetch or (6 if on_gpu else 2)
         shape = config.learner.fetch_batches, config.learner.batch_size

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from apex_core.allocator import keep_freed_memory
 from apex_core.errors import RunError, UsageError
 
 app = typer.Typer(
@@ -144,6 +145,7 @@ def replay_server(listen: Annotated[str, _option("HOST:PORT", "Port 0 takes a fr
 
 
 def main() -> None:
+    keep_freed_memory()
     try:
         app(prog_name="apex")
     except (UsageError, RunError) as error:

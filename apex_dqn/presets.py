@@ -43,5 +43,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learner.publish_period_updates": 10,
         "eval.epsilon": 0.001,
         "budget.frames": 1_000_000_000,
+        "placement.checkpoint_period_s": 600.0,
     },
 }

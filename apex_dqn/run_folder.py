@@ -58,6 +58,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.logs = path / "logs"
         self._identity = path / "run.json"
+        self._saved = path / ".saved"
         self._lock = path / ".lock"
 
     @contextlib.contextmanager
@@ -90,7 +91,15 @@ class RunFolder:
         write_json(self._identity, identity)
         return identity["id"], len(identity["starts"])
 
+    def note_checkpoint(self) -> None:
+        self._saved.touch()
+
     def _check_same_run(self, config: Config) -> None:
+        if self._saved.exists() and not any(self.checkpoints.glob("*")):
+            raise UsageError(
+                f"the checkpoints of {self.path} are gone, and starting again would overwrite its "
+                "records; choose another --run-dir"
+            )
         if not self._identity.exists():
             if any(not entry.name.startswith(".") for entry in self.path.glob("*")):
                 raise UsageError(f"{self.path} is not empty, and is not a run folder")

@@ -121,6 +121,7 @@ class Session:
         write_whole(self.folder.policy, self.progress.winning_policy or policy)
         shards = self._cluster.shards
         checkpoints.save(self.folder.checkpoints, state, shards, row, self._records.sizes())
+        self.folder.note_checkpoint()
 
 
 def _every(period_s: float, chore: Callable[[], object]) -> Iterator[None]:

@@ -93,7 +93,7 @@ def parse_value(text: str) -> Any:
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         is_table = isinstance(value, dict)
         flat |= _flatten(value, f"{prefix}{key}.") if is_table else {prefix + key: value}

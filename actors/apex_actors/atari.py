@@ -1,59 +1,97 @@
-"""Atari games: 84×84 grey frames, each the maximum of the last two of a step's four."""
+"""Atari games on ALE: four frames a step, the minimal action set, raw rewards."""
+
+import functools
 
 import ale_py
+import ale_py.roms
 import numpy as np
-from ale_py.vector_env import AtariVectorEnv
 
 from apex_actors.games import Outcome, step_flags
+from apex_actors.screen import SIDE, Screen
 from apex_core.arrays import Array
 from apex_core.config import EnvConfig
 from apex_core.spec import GameSpec, ObservationSpec
 
 _FRAMES_PER_STEP = 4
-_OBSERVATION = ObservationSpec(dtype="uint8", shape=(84, 84), stack=4)
+_STICKINESS = 0.25
+_MOST_NOOPS = 30
+_OBSERVATION = ObservationSpec(dtype="uint8", shape=(SIDE, SIDE), stack=4)
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 class AtariGames:
     def __init__(self, config: EnvConfig, count: int) -> None:
-        sticky = config.protocol == "sticky"
-        self._env = AtariVectorEnv(
-            config.game,
-            count,
-            num_threads=1,
-            autoreset_mode="SameStep",
-            frameskip=_FRAMES_PER_STEP,
-            stack_num=1,
-            repeat_action_probability=0.25 if sticky else 0.0,
-            noop_max=0 if sticky else 30,
-            max_num_frames_per_episode=config.max_episode_frames,
-            reward_clipping=False,
-            use_fire_reset=False,
-        )
-        actions = len(self._env.ale.get_action_set())
+        self._config = config
+        self._moves = _minimal_actions(config.game)
+        self._most_steps = -(-config.max_episode_frames // _FRAMES_PER_STEP)
+        self._steps = np.zeros(count, np.int64)
+        self._lives = np.zeros(count, np.int64)
         self.spec = GameSpec(
-            observation=_OBSERVATION, actions=actions, frames_per_step=_FRAMES_PER_STEP
+            observation=_OBSERVATION, actions=len(self._moves), frames_per_step=_FRAMES_PER_STEP
         )
-        self._lives = np.zeros(count, np.int32)
 
     def reset(self, seeds: Array) -> Array:
-        observations: Array
-        observations, info = self._env.reset(seed=seeds)
-        self._lives = info["lives"]
-        return observations[:, 0]
+        self._consoles = [_Console(self._config, int(seed)) for seed in seeds]
+        return self._restart(np.arange(len(seeds)))
 
     def step(self, actions: Array) -> Outcome:
         if actions.min() < 0 or actions.max() >= self.spec.actions:
-            raise ValueError(f"actions must be below {self.spec.actions}")  # ALE would hang.
-        observations, rewards, terminated, truncated, info = self._env.step(actions)
-        over = terminated | truncated
-        # Where a game is over, `observations` and `lives` already belong to the next one.
-        life_lost = (info["lives"] < self._lives) & ~over
-        self._lives = info["lives"]
-        frames, ended = observations[:, 0], np.flatnonzero(over)
-        first_frames = frames[ended]
-        if ended.size:
-            frames[ended] = info["final_obs"][ended, 0]
-        flags = step_flags(terminated, truncated, life_lost)
-        return Outcome(frames, rewards, flags, ended, first_frames)
+            raise ValueError(f"actions must be at least 0 and below {self.spec.actions}")
+        pairs = zip(self._consoles, actions.tolist(), strict=True)
+        rewards, lives, over = np.array([console.step(self._moves[a]) for console, a in pairs]).T
+        frames = np.array([console.screen.frame for console in self._consoles])
+        self._steps += 1
+        terminated, truncated = over > 0, self._steps >= self._most_steps
+        flags = step_flags(terminated, truncated, life_lost=lives < self._lives)
+        self._lives = lives
+        ended = np.flatnonzero(terminated | truncated)
+        return Outcome(frames, rewards, flags, ended, self._restart(ended))
+
+    def _restart(self, rows: Array) -> Array:
+        first_frames = np.empty((len(rows), SIDE, SIDE), np.uint8)
+        for row, frame in zip(rows, first_frames, strict=True):
+            self._steps[row], self._lives[row] = 0, self._consoles[row].restart()
+            frame[:] = self._consoles[row].screen.frame
+        return first_frames
+
+
+class _Console:
+    def __init__(self, config: EnvConfig, seed: int) -> None:
+        self._sticky = config.protocol == "sticky"
+        self._ale = _load(config.game, seed, _STICKINESS if self._sticky else 0.0)
+        self._random = np.random.default_rng(seed)
+        self.screen = Screen(self._ale)
+
+    def restart(self) -> int:
+        """Start a new game. Returns the lives that it starts with."""
+        self._ale.reset_game()
+        for _ in range(0 if self._sticky else self._random.integers(1, _MOST_NOOPS + 1)):
+            self._ale.act(ale_py.Action.NOOP)
+        self.screen.capture(0)
+        self.screen.capture(1)
+        self.screen.render()
+        return self._ale.lives()
+
+    def step(self, move: ale_py.Action) -> tuple[int, int, bool]:
+        """Returns the reward, the lives left and whether the game is over."""
+        ale, screen = self._ale, self.screen
+        reward = ale.act(move) + ale.act(move) + ale.act(move)  # Past the end, these do nothing.
+        screen.capture(0)
+        reward += ale.act(move)
+        screen.capture(1)
+        screen.render()
+        return reward, ale.lives(), ale.game_over()
+
+
+def _load(game: str, seed: int, stickiness: float) -> ale_py.ALEInterface:
+    ale = ale_py.ALEInterface()
+    ale.setInt("random_seed", seed)
+    ale.setFloat("repeat_action_probability", stickiness)
+    ale.loadROM(str(ale_py.roms.get_rom_path(game)))
+    return ale
+
+
+@functools.cache
+def _minimal_actions(game: str) -> list[ale_py.Action]:
+    return _load(game, 0, 0.0).getMinimalActionSet()

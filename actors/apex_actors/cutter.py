@@ -72,7 +72,7 @@ class ChunkCutter:
             self._counts[row] = 0
             self._frames[row, : self._stack - 1] = 0
             self._frames[row, self._stack - 1] = frame
-        for row in np.flatnonzero(self._counts == self._due + self._n):
+        for row in np.flatnonzero(self._counts == self._due + self._n).tolist():
             due = self._due[row]
             cut.append(self._pack(row, due, due + self._n - 1, version))
             self._drop(row, due)

@@ -31,4 +31,4 @@ class Games(Protocol):
 def step_flags(terminated: Array, truncated: Array, life_lost: Array | bool = False) -> Array:
     truncated = truncated & ~terminated  # A game that ends on its last allowed frame has ended.
     flags = PLAYED + LIFE_LOST * life_lost + TERMINATED * terminated + TRUNCATED * truncated
-    return flags.astype(np.uint8)
+    return np.asarray(flags, np.uint8)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from apex_core.config import NetworkConfig
+from apex_core.nn.pixels import channels_first, subtract
 from apex_core.spec import GameSpec, ObservationSpec
 
 _SMALLEST_IMAGE = 36  # What the three convolutions reduce to one pixel.
@@ -23,10 +24,15 @@ class ConvTorso(nn.Module):
         super().__init__()
         height, width, *colours = spec.shape
         first, second, third = config.channels
-        self.first = nn.Conv2d(spec.stack * math.prod(colours), first, config.first_kernel, stride=4)
+        self.first = nn.Conv2d(
+            spec.stack * math.prod(colours), first, config.first_kernel, stride=4
+        )
         self.second = nn.Conv2d(first, second, 4, stride=2)
         self.third = nn.Conv2d(second, third, 3)
-        pixels = math.prod((side - config.first_kernel) // 8 - 3 + (side - config.first_kernel) // 4 % 2 for side in (height, width))
+        pixels = math.prod(
+            (side - config.first_kernel) // 8 - 3 + (side - config.first_kernel) // 4 % 2
+            for side in (height, width)
+        )
         self.linear = nn.Linear(third * pixels, features)
         self._motion_gain = config.motion_gain if spec.stack > 1 else 1.0
         self._subtract_background = config.subtract_background
@@ -40,14 +46,12 @@ class ConvTorso(nn.Module):
         Most of a screen never changes. Left in, it drowns the few pixels that matter.
         """
         if self._subtract_background and self.spread == 255:
-            images = _channels_first(observations).float()
+            images = channels_first(observations).float()
             self.background.copy_(images.median(0, keepdim=True).values)
             self.spread.copy_((images - self.background).square().mean().sqrt().clamp(4, 128))
 
     def forward(self, observations: Tensor) -> Tensor:
-        x = _channels_first(observations).to(_compute_dtype(observations))
-        if self._subtract_background:
-            x -= self.background.to(x.dtype)  # Whole numbers up to 255, so exact in bf16.
+        x = subtract(channels_first(observations), self.background)
         # The other input transforms are linear, so they are applied to the far smaller filters.
         filters = self.first.weight / self.spread
         if self._motion_gain != 1:
@@ -137,15 +141,6 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu._is_avx512_bf16_supported())
-
-
-def _channels_first(observations: Tensor) -> Tensor:
-    """Colours, where frames have them, join the stack as channels."""
-    return observations.movedim(-1, 2).flatten(1, 2) if observations.ndim == 5 else observations
-
-
-def _compute_dtype(tensor: Tensor) -> torch.dtype:
-    return torch.bfloat16 if torch.is_autocast_enabled(tensor.device.type) else torch.float32
 
 
 def _initialise(module: nn.Module, gain: float) -> None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ray
 import threadpoolctl
 
+from apex_core.allocator import keep_freed_memory
 from apex_core.replay.client import GrpcTransport, ShardClient
 from apex_core.weights import WeightStore
 from apex_dqn.cluster import EvaluatorReport, Launch, LearnerStart, Orders, Report
@@ -65,6 +66,7 @@ class Wiring(NamedTuple):
 
 class Host:
     def __init__(self, home: str | None) -> None:
+        keep_freed_memory()
         if home is not None:
             os.environ["HOME"] = home  # A private Ray was started with another.
 

@@ -20,17 +20,13 @@ from typing import Any
 from apex_core.errors import UsageError
 from apex_dqn.placement import usable_cpus
 
-_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on Linux too.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray keeps the first token that a process sees.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # Or its agents outlive a kill by a minute.
     "OPENBLAS_NUM_THREADS": "1",
-    "NUMBA_NUM_THREADS": "1",
-    # glibc would hand every large tensor back to the kernel, and fault the next one in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**29),
 }
 _OBJECT_STORE_BYTES = 2**28  # It holds a few copies of the weights.
 
@@ -38,7 +34,7 @@ _OBJECT_STORE_BYTES = 2**28  # It holds a few copies of the weights.
 @contextlib.contextmanager
 def ray_session(address: str | None, logs: Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_environment(_ALWAYS | ({} if address else _PRIVATE)))
+        stack.enter_context(_environment(QUIET_RAY | ({} if address else _PRIVATE)))
         import ray
 
         if ray.is_initialized():
@@ -59,6 +55,12 @@ def ray_session(address: str | None, logs: Path) -> Iterator[None]:
         yield
 
 
+def private_home(folder: Path) -> dict[str, str]:
+    """Without this file in its home, a Ray head asks three cloud metadata addresses where it is."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
 def _start_private(folder: Path) -> None:
     from ray._private import ray_constants
 
@@ -67,9 +69,7 @@ def _start_private(folder: Path) -> None:
             "Ray was imported before training began, and would listen on every interface; "
             "import it later, or set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0"
         )
-    # Without this file in its home, a Ray head asks three cloud metadata addresses where it is.
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    with _environment({"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
+    with _environment(private_home(folder)):
         _init(
             address="local",
             num_cpus=usable_cpus(),

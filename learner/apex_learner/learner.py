@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from apex_core.arrays import Array
@@ -37,7 +38,6 @@ class Learner:
         return True
 
     def _errors(self, download: Download) -> Array:
-        errors: Array
         losses, errors, values = download()["outputs"].numpy()
         self.loss, self.q_value = float(losses.mean()), float(values.mean())
-        return errors
+        return np.asarray(errors)

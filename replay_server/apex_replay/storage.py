@@ -63,7 +63,8 @@ class ChunkStore:
     def chunk_at(self, counter: int) -> Array:
         """The chunk that holds a stored transition, as words."""
         start = self._positions[counter % self.capacity] % self._ring_bytes // 4
-        return self._words[start : start + self._words[start + SIZE_WORDS]]
+        chunk: Array = self._words[start : start + self._words[start + SIZE_WORDS]]
+        return chunk
 
     def counters_of(self, slots: Array) -> Array:
         return self.oldest + (slots - self.oldest) % self.capacity

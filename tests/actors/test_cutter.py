@@ -42,11 +42,15 @@ def play(cutter, games):
             )
             q_values = value(game, step) - np.array([[0, 0.5]])
             last_values = np.array([value(game, length)])[ended]
-            yield from cutter.add(q_values, np.array([step % 2]), outcome, last_values, Version(1, 0))
+            yield from cutter.add(
+                q_values, np.array([step % 2]), outcome, last_values, Version(1, 0)
+            )
 
 
 @given(
-    games=st.lists(st.tuples(st.integers(1, 3) | st.integers(1, 70), st.booleans()), min_size=1, max_size=5),
+    games=st.lists(
+        st.tuples(st.integers(1, 3) | st.integers(1, 70), st.booleans()), min_size=1, max_size=5
+    ),
     n=st.integers(1, 40),
     stack=st.sampled_from([1, 2, 4]),
     chunk_steps=st.integers(1, 50),

@@ -49,7 +49,9 @@ def test_loss_worked_by_hand(double, penalty, errors, losses):
         next_observations=torch.tensor([2, 3]),
         weights=torch.tensor([7.0, 7]),
     )
-    output = QLearningLoss(PENALTIES[penalty], double)(online.__getitem__, target.__getitem__, batch)
+    output = QLearningLoss(PENALTIES[penalty], double)(
+        online.__getitem__, target.__getitem__, batch
+    )
     assert output.errors.tolist() == errors
     assert output.losses.tolist() == losses
     output.losses.sum().backward()

@@ -30,7 +30,7 @@ def contents(folder):
 
 
 def test_a_run_leaves_its_whole_record_and_its_config_repeats_it(tmp_path, capsys):
-    result = train(first := tmp_path / "first")
+    result = train(first := tmp_path / "first", settings={"env.max_episode_frames": 30})
     assert (result.state, result.frames) == ("finished", 2000)
     printed = capsys.readouterr().out
     assert str(first) in printed
@@ -93,9 +93,15 @@ def test_other_settings_a_live_run_and_a_strangers_folder_are_left_untouched(tmp
         train(tmp_path)
     assert contents(tmp_path) == before
 
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(apex_dqn.UsageError, match="would overwrite"):
+        train(run)
+
 
 def test_until_score_keeps_the_policy_that_scored_and_it_plays_on_its_own(tmp_path):
-    result = train(run := tmp_path / "run", MATCH, {"returns.n_step": 1}, frames=50_000, until_score=20)
+    result = train(
+        run := tmp_path / "run", MATCH, {"returns.n_step": 1}, frames=50_000, until_score=20
+    )
     last = read_rows(run / "metrics.jsonl")[-1]
     assert result.frames < 50_000
     assert last["score"] == 20

@@ -67,7 +67,10 @@ def assert_all_end(processes):
 
 
 def test_a_toy_task_is_learned_through_ray_grpc_and_redis(tmp_path, redis_url):
-    with apex("replay-server", "--listen", "127.0.0.1:0") as first, apex("replay-server", "--listen", "127.0.0.1:0") as second:
+    with (
+        apex("replay-server", "--listen", "127.0.0.1:0") as first,
+        apex("replay-server", "--listen", "127.0.0.1:0") as second,
+    ):
         replay = [f"--replay={server.stdout.readline().split()[-1]}" for server in (first, second)]
         goal = "--until-score", 19.5, "--minutes", 3
         printed = output_of(apex_train(MATCH, tmp_path, "--redis", redis_url, *replay, *goal))
@@ -121,7 +124,7 @@ def test_a_failing_role_is_named_with_its_error(tmp_path):
     assert "toy_envs.py" in (tmp_path / "logs" / "train.log").read_text()
 
 
-def test_an_atari_actor_computes_on_one_thread_at_a_time(tmp_path):
+def test_an_atari_actor_computes_on_one_thread(tmp_path):
     arguments = "--actors=1", "--no-eval", "--samples-per-insert=0.05", "--set=env.games=8"
     with apex_train("pong", tmp_path, *arguments) as launcher:
         roles = wait_for_updates(launcher, tmp_path, 2)["roles"]
@@ -135,6 +138,5 @@ def test_an_atari_actor_computes_on_one_thread_at_a_time(tmp_path):
         used = sorted(seconds - before.get(id_, 0) for id_, seconds in cpu_seconds().items())
         launcher.terminate()
         assert launcher.wait() == 75
-    # The emulator's thread and the one that runs torch, BLAS and Numba take turns. The rest idle.
-    assert used[-3] < 0.25 * used[-2]
+    assert used[-2] < 0.1 * used[-1]
     assert status.read(tmp_path)["state"] == "preempted"

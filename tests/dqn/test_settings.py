@@ -7,6 +7,7 @@ from apex_core.errors import UsageError
 from apex_dqn.placement import place
 from apex_dqn.run_folder import default_path, without_password
 from apex_dqn.settings import parse_assignment, resolve
+from docs import write_configuration
 
 
 @pytest.mark.parametrize(
@@ -103,3 +104,8 @@ def test_counts_follow_the_cpus_and_the_device():
     assert place(config, 32, learner_on_gpu=True).actors >= 28
     assert place(config, 2, learner_on_gpu=False).evaluator_cpus <= 0.2
     assert place(config, 1000, learner_on_gpu=True).idle_cpus > 0
+
+
+def test_the_configuration_reference_is_current():
+    page = write_configuration.PAGE.read_text(encoding="utf-8")
+    assert page == write_configuration.render(), "run `make format`"

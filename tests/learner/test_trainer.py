@@ -20,7 +20,9 @@ LOSS = QLearningLoss(huber, double=True)
 
 def make_network(seed=0, bf16=False):
     torch.manual_seed(seed)
-    return QNetwork(GameSpec(observation=SCREENS, actions=3, frames_per_step=4), NetworkConfig(), bf16)
+    return QNetwork(
+        GameSpec(observation=SCREENS, actions=3, frames_per_step=4), NetworkConfig(), bf16
+    )
 
 
 def make_fetch(seed, batches=3, pinned=False):
@@ -59,7 +61,9 @@ def test_a_sample_without_weight_teaches_nothing():
     assert same(*(trainer.online for trainer in trainers))
 
 
-@pytest.mark.parametrize(("optimizer", "bf16"), [("adam", False), ("adam", True), ("rmsprop", False)])
+@pytest.mark.parametrize(
+    ("optimizer", "bf16"), [("adam", False), ("adam", True), ("rmsprop", False)]
+)
 def test_a_saved_trainer_goes_on_bit_for_bit(optimizer, bf16):
     config = LearnerConfig(optimizer=optimizer, target_period_updates=2, decay_updates=9)
     first, second = (Trainer(make_network(seed, bf16), LOSS, config) for seed in (0, 1))
@@ -86,7 +90,9 @@ def test_the_learning_rate_falls_and_stays():
     assert [learning_rate(config, updates) for updates in (0, 5, 10, 99)] == [8, 5, 2, 2]
 
 
-@pytest.mark.parametrize(("game", "expected"), [("Endless-v0", 0.5 / (1 - 0.8)), ("OneStep-v0", 0.5)])
+@pytest.mark.parametrize(
+    ("game", "expected"), [("Endless-v0", 0.5 / (1 - 0.8)), ("OneStep-v0", 0.5)]
+)
 def test_truncation_bootstraps_and_termination_does_not(game, expected):
     settings = {
         "returns.gamma": 0.8,
@@ -141,11 +147,15 @@ def test_the_cuda_graph_follows_the_fp32_cpu_step(optimizer, bf16, tolerance):
 @pytest.mark.gpu
 def test_the_cuda_learner_never_waits_for_the_device():
     fetch = make_fetch(0, pinned=True)
-    trainer = CudaTrainer(make_network(bf16=True), LOSS, LearnerConfig(target_period_updates=2), fetch)
+    trainer = CudaTrainer(
+        make_network(bf16=True), LOSS, LearnerConfig(target_period_updates=2), fetch
+    )
     learn(trainer, fetch)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        download = trainer.download({"outputs": learn(trainer, fetch)} | trainer.online.state_dict())
+        download = trainer.download(
+            {"outputs": learn(trainer, fetch)} | trainer.online.state_dict()
+        )
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert download()["outputs"].isfinite().all()

@@ -1,0 +1,38 @@
+"""From bytes to a convolution's input."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apex_core.arrays import Array, Bytes, kernel
+
+
+def channels_first(observations: Tensor) -> Tensor:
+    """[batch, channels, height, width]. Colours, where frames have them, join the stack."""
+    return observations.movedim(-1, 2).flatten(1, 2) if observations.ndim == 5 else observations
+
+
+def subtract(images: Tensor, background: Tensor) -> Tensor:
+    """`images - background`, in bf16 under autocast. Whole numbers up to 255 are exact in it."""
+    if not torch.is_autocast_enabled(images.device.type):
+        return images - background
+    if not images.is_cpu or images.dtype != torch.uint8:
+        return images - background.bfloat16()
+    # torch takes two slow passes over this on a CPU: a sixth of a small network's update.
+    result = torch.empty(images.shape, dtype=torch.bfloat16, memory_format=torch.channels_last)
+    _subtract(*map(_rows, (images, background, result.view(torch.int16))))
+    return result
+
+
+def _rows(images: Tensor) -> Array:
+    return images.permute(0, 2, 3, 1).flatten(1).contiguous().numpy()
+
+
+@kernel
+def _subtract(images: Bytes, background: Array, out: Array) -> None:
+    behind = background[0].astype(np.uint8)
+    for row in range(len(images)):
+        image, result = images[row], out[row]
+        for i in range(image.size):
+            difference = np.float32(np.int16(np.int16(image[i]) - behind[i]))
+            result[i] = np.int16(difference.view(np.int32) >> 16)  # bf16 is float32's top half.

@@ -1,0 +1,1 @@
+"""Speed and memory, beside the peers. `make bench` runs them; see docs/performance.md."""

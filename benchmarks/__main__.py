@@ -1,0 +1,35 @@
+"""`python -m benchmarks [NAME]... [--repeats N]`: a table each, and JSON in benchmarks/results."""
+
+import argparse
+
+from apex_core.allocator import keep_freed_memory
+from benchmarks import learning, replay, roles, system
+from benchmarks.figures import report
+
+QUICK = {
+    "apex": system.apex,
+    "nature": system.nature,
+    "start_up": system.start_up,
+    "replay": replay.against_peers,
+    "replay_size": replay.size,
+    "shards": replay.shards,
+    "compression": replay.compression,
+    "actor": roles.actor,
+    "learner": roles.learner,
+}
+# These train for hours in all, and run only when named.
+SLOW = {
+    "pong_to_18": learning.pong_to_18,
+    "scores": learning.scores,
+    "shard_memory": learning.shard_memory,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(QUICK | SLOW))
+parser.add_argument("--repeats", type=int, default=3)
+arguments = parser.parse_args()
+if strangers := set(arguments.names) - set(QUICK | SLOW):
+    parser.error(f"no such benchmark: {', '.join(strangers)}")
+keep_freed_memory()  # As every role does.
+for name in arguments.names or QUICK:
+    report(name, (QUICK | SLOW)[name](arguments.repeats))

@@ -1,0 +1,65 @@
+"""What the default preset learns, and how soon. Scores are of 30 games on fresh seeds."""
+
+import math
+import time
+from collections.abc import Sequence
+
+import psutil
+
+from benchmarks.figures import Figure
+from benchmarks.rigs import training
+
+# Dopamine's Rainbow at 10M frames with sticky actions; mean of 5 seeds (google/dopamine).
+RAINBOW = {
+    "pong": 15.2,
+    "breakout": 41.9,
+    "seaquest": 1641.1,
+    "qbert": 5353.87,
+    "space_invaders": 743.65,
+    "freeway": 32.17,
+}
+
+
+def pong_to_18(
+    repeats: int, at_most_minutes: float = 6, give_up_minutes: float = 20
+) -> list[Figure]:
+    """The run stops at 18.5, so that the policy has a fair chance of 18 on other games."""
+
+    def minutes(seed: int) -> float:
+        goal = "--protocol=noop", "--until-score=18.5", f"--minutes={give_up_minutes}"
+        start = time.perf_counter()
+        with training("pong", *goal, f"--seed={seed}") as run:
+            run.wait_for(lambda row: row["progress"] == 1 or (row["score"] or 0) >= 18.5)
+            elapsed = (time.perf_counter() - start) / 60
+            return elapsed if run.final_score() >= 18 else math.inf
+
+    runs = [minutes(seed) for seed in range(repeats)]
+    return [Figure("Pong to +18, minutes", runs, at_most=at_most_minutes)]
+
+
+def scores(repeats: int, games: Sequence[str] = tuple(RAINBOW)) -> list[Figure]:
+    figures = []
+    for game in games:
+        runs = []
+        for seed in range(repeats):
+            with training(game, "--frames=4M", f"--seed={seed}") as run:
+                runs.append(run.final_score())
+        figures.append(Figure(f"{game} at 4M frames", runs, at_least=RAINBOW[game]))
+    return figures
+
+
+def shard_memory(_: int, games: Sequence[str] = ("pong", "breakout", "seaquest")) -> list[Figure]:
+    """The shards' growth in resident memory, from blank to a million transitions of training."""
+
+    def resident(row: dict) -> int:
+        pids = [role["pid"] for role in row["roles"] if role["role"] == "shard"]
+        return sum(psutil.Process(pid).memory_info().rss for pid in pids)
+
+    figures = []
+    for game in games:
+        with training(game, "--set=replay.capacity=1M", "--frames=5M", "--no-eval") as run:
+            empty = resident(run.wait_for(lambda row: True))
+            full = run.wait_for(lambda row: row["replay_size"] > 990_000)
+            grown = (resident(full) - empty) / full["replay_size"]
+        figures.append(Figure(f"{game}, bytes per transition", [grown], at_most=600))
+    return figures
