@@ -141,6 +141,9 @@ class LearnerConfig(Section):
     """Gradients are scaled down to this norm, or `off`."""
     target_period_updates: PositiveInt = 100
     """The target network is copied this often."""
+    average_updates: IntOrOff = None
+    """Actors and policy files get a moving average of the weights over this many updates, which
+    plays better than the noisy newest ones; or `off`."""
     publish_period_updates: PositiveInt = 16
     """Weights are published this often."""
     init_from: TextOrOff = None

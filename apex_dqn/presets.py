@@ -40,6 +40,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learner.optimizer_eps": 1.5e-7,
         "learner.max_gradient_norm": 40.0,
         "learner.target_period_updates": 2500,
+        "learner.average_updates": "off",
         "learner.publish_period_updates": 10,
         "eval.epsilon": 0.001,
         "budget.frames": 1_000_000_000,

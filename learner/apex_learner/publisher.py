@@ -1,4 +1,4 @@
-"""Sends the online network to the weight store, in the background."""
+"""Sends the policy to the weight store, in the background."""
 
 import math
 import time
@@ -37,14 +37,14 @@ class Publisher:
         ):
             return
         self._last_update, self._last_time = updates, now
-        weights = self.trainer.download(self.trainer.online.state_dict())
+        weights = self.trainer.download(self.trainer.policy.state_dict())
         version, info = Version(self.incarnation, updates), self._describe(frames)
         self._job = self.executor.submit(
             lambda: self.store.publish(Weights(version, policy_file(weights(), info)))
         )
 
     def policy_file(self, frames: int) -> bytes:
-        return policy_file(self.trainer.online.state_dict(), self._describe(frames))
+        return policy_file(self.trainer.policy.state_dict(), self._describe(frames))
 
     def _describe(self, frames: int) -> PolicyInfo:
         return self.info.model_copy(update={"frames": frames, "updates": self.trainer.updates})

@@ -23,10 +23,11 @@ class Trainer:
     def __init__(self, network: QNetwork, loss: Loss, config: LearnerConfig) -> None:
         self.online = network
         self.target = copy.deepcopy(network).freeze()
+        self.policy = copy.deepcopy(network) if config.average_updates else network
         self.updates = 0
         self._loss = loss
         self._config = config
-        self._parameters = list(network.parameters())
+        self._parameters: list[Tensor] = list(network.parameters())
         self._lr = torch.tensor(config.learning_rate, device=self._parameters[0].device)
         self._optimizer = make_optimizer(config, self._parameters, self._lr)
 
@@ -34,7 +35,8 @@ class Trainer:
         """Learn from one batch. Returns a `LossOutput`'s three fields as rows [3, batch]."""
         if self.updates == 0:
             self.online.calibrate(batch.observations)
-            self.target.load_state_dict(self.online.state_dict())
+            for network in (self.target, self.policy):
+                network.load_state_dict(self.online.state_dict())
         self._lr.fill_(learning_rate(self._config, self.updates))
         output = self._descend(batch)
         self.updates += 1
@@ -49,6 +51,9 @@ class Trainer:
         if self._config.max_gradient_norm is not None:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._config.max_gradient_norm)
         self._optimizer.step()
+        if horizon := self._config.average_updates:
+            with torch.no_grad():
+                torch._foreach_lerp_(list(self.policy.parameters()), self._parameters, 1 / horizon)
         return torch.stack(output).detach()
 
     def upload(self, batches: Batch) -> Iterator[Batch]:
@@ -74,6 +79,8 @@ class Trainer:
 
     def _state(self) -> dict[str, Tensor]:
         state = self.online.state_dict(prefix="online.") | self.target.state_dict(prefix="target.")
+        if self.policy is not self.online:
+            state |= self.policy.state_dict(prefix="policy.")
         for name, parameter in self.online.named_parameters():
             for key, tensor in self._optimizer.state[parameter].items():
                 state[f"optimizer.{name}.{key}"] = tensor

@@ -67,7 +67,7 @@ class ChunkStore:
         return chunk
 
     def counters_of(self, slots: Array) -> Array:
-        return self.oldest + (slots - self.oldest) % self.capacity
+        return np.asarray(self.oldest + (slots - self.oldest) % self.capacity)
 
     def gather(self, slots: Array) -> tuple[Bytes, Array, Bytes]:
         """The reward windows, frame counts and code of the transitions in occupied slots."""

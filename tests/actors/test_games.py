@@ -27,6 +27,28 @@ def test_names(name, expected):
     assert resolve(name) == expected
 
 
+def test_a_game_that_is_cut_off_ends_on_its_real_last_frame():
+    short, long = (AtariGames(EnvConfig(max_episode_frames=cap), 1) for cap in (400, 4000))
+    first_frames, _ = (games.reset(np.array([0])) for games in (short, long))
+    for _ in range(100):
+        cut, uncut = (games.step(np.array([2])) for games in (short, long))
+    assert (cut.ended.size, uncut.ended.size) == (1, 0)
+    np.testing.assert_array_equal(cut.frames, uncut.frames)
+    np.testing.assert_array_equal(cut.first_frames, first_frames)
+
+
+def test_noop_starts_vary_and_actions_do_not_stick():
+    games = AtariGames(EnvConfig(protocol="noop", max_episode_frames=4), 1)
+    games.reset(np.array([0]))
+    ale, starts = games._consoles[0]._ale, set()
+    for _ in range(200):
+        games.step(np.array([0]))
+        starts.add(ale.getEpisodeFrameNumber())
+    assert ale.getFloat("repeat_action_probability") == 0
+    assert starts <= set(range(1, 31))
+    assert len(starts) > 25
+
+
 def test_continuous_actions_are_refused():
     with pytest.raises(UsageError, match="discrete actions"):
         make_games(EnvConfig(game="Pendulum-v1", protocol="gymnasium"), 1)
@@ -62,11 +84,12 @@ def test_a_score_is_bare_ales_for_the_whole_game_at_four_frames_a_step():
     assert lives_lost >= 2
 
 
-def test_stacks_equal_ales_own_up_to_a_real_last_frame():
-    games = AtariGames(EnvConfig(game="seaquest", max_episode_frames=200), 2)
+@pytest.mark.parametrize("game", ["seaquest", "riverraid", "air_raid"])  # The last is taller.
+def test_stacks_equal_those_of_ales_own_preprocessing(game):
+    games = AtariGames(EnvConfig(game=game, max_episode_frames=200), 2)
     stacks = FrameStacks(games.spec.observation, games.reset(np.array([1, 2])))
     reference = AtariVectorEnv(
-        "seaquest",
+        game,
         2,
         autoreset_mode="SameStep",
         max_num_frames_per_episode=200,
@@ -75,12 +98,10 @@ def test_stacks_equal_ales_own_up_to_a_real_last_frame():
         use_fire_reset=False,
     )
     expected, _ = reference.reset(seed=np.array([1, 2]))
-    for step, actions in enumerate(np.random.default_rng(0).integers(18, size=(120, 2)), 1):
+    for step, actions in enumerate(np.random.default_rng(0).integers(6, size=(120, 2)), 1):
         np.testing.assert_array_equal(stacks.observations, expected)
-        expected, _, _, _, info = reference.step(actions)
+        expected = reference.step(actions)[0]
         outcome = games.step(actions)
         stacks.push(outcome.frames)
         assert (outcome.flags & TRUNCATED).all() == (step % 50 == 0)
-        if step % 50 == 0:
-            np.testing.assert_array_equal(stacks.observations, info["final_obs"])
         stacks.restart(outcome.ended, outcome.first_frames)

@@ -6,6 +6,7 @@ from apex_core.config import EnvConfig, NetworkConfig
 from apex_core.errors import RunError, UsageError
 from apex_core.nn.losses import PENALTIES, Batch, QLearningLoss
 from apex_core.nn.networks import DuelingHead, QNetwork
+from apex_core.nn.pixels import subtract
 from apex_core.nn.policy import Policy, policy_file
 from apex_core.policy_file import PolicyInfo
 from apex_core.spec import GameSpec, ObservationSpec
@@ -106,6 +107,26 @@ def test_a_policy_file_keeps_weights_and_calibration(tmp_path):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(UsageError, match="damaged"):
         Policy.from_file(path)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_background_is_subtracted_exactly(bf16):
+    images = torch.from_numpy(random_observations(SCREENS, 3))
+    background = images[:1].float()
+    with torch.autocast("cpu", enabled=bf16):
+        result = subtract(images, background)
+    assert result.dtype == (torch.bfloat16 if bf16 else torch.float32)
+    assert torch.equal(result.float(), images.float() - background)
+
+
+def test_calibration_finds_the_background_once():
+    network = QNetwork(game(), NetworkConfig(subtract_background=True))
+    images = torch.full((5, 4, 84, 84), 87, dtype=torch.uint8)
+    images[0] = 187
+    network.calibrate(images)
+    network.calibrate(images // 2)
+    assert (network.torso.background == 87).all()
+    assert network.torso.spread.item() == pytest.approx(100 / 5**0.5)
 
 
 def test_weights_that_are_not_finite_make_no_file():

@@ -159,6 +159,7 @@ SWITCHES = {
     "learner.optimizer_eps": 0.1,
     "learner.max_gradient_norm": 0.001,
     "learner.target_period_updates": 2,
+    "learner.average_updates": 2,
     "learner.publish_period_updates": 1000,
 }
 ATARI_SWITCHES = {

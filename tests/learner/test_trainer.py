@@ -52,6 +52,16 @@ def test_the_target_changes_only_when_it_is_copied():
     assert same(trainer.target, trainer.online)
 
 
+def test_the_policy_is_a_moving_average_of_the_online_network():
+    trainer = Trainer(make_network(), LOSS, LearnerConfig(average_updates=4))
+    expected = trainer.online.head.value.bias.item()
+    for seed in range(3):
+        learn(trainer, make_fetch(seed, batches=1))
+        expected += (trainer.online.head.value.bias.item() - expected) / 4
+    assert trainer.policy.head.value.bias.item() == pytest.approx(expected)
+    assert torch.equal(trainer.policy.torso.background, trainer.online.torso.background)
+
+
 def test_a_sample_without_weight_teaches_nothing():
     trainers = [Trainer(make_network(), LOSS, LearnerConfig()) for _ in range(2)]
     for returns, trainer in enumerate(trainers):
