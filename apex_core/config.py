@@ -78,11 +78,11 @@ class ActorConfig(Section):
 
 
 class NetworkConfig(Section):
-    channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 64, 64)
+    channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (16, 32, 32)
     """Widths of the three convolutions. Observations that are not images get an MLP."""
-    first_kernel: Annotated[int, Field(ge=4, le=8)] = 8
+    first_kernel: Annotated[int, Field(ge=4, le=8)] = 4
     """Side of the first convolution's filters, whose stride is 4."""
-    subtract_background: bool = False
+    subtract_background: bool = True
     """Subtract the first batch's median image from all images, and scale them to unit spread."""
     hidden_units: PositiveInt = 256
     """Width of the hidden layer."""
@@ -90,7 +90,7 @@ class NetworkConfig(Section):
     """Value and advantages read one `shared` hidden layer, or are `streams` with one each."""
     layer_norm: bool = True
     """Normalise the hidden layer."""
-    motion_gain: PositiveFloat = 1.0
+    motion_gain: PositiveFloat = 3.0
     """The first convolution sees what differs between stacked frames amplified by this."""
 
 
@@ -101,12 +101,12 @@ class ReturnsConfig(Section):
     """Discount per step."""
     clip_rewards: bool = True
     """Clip rewards to ±1 for learning; scores stay raw. Gymnasium environments start at false."""
-    life_loss_ends_return: bool = False
+    life_loss_ends_return: bool = True
     """A lost life ends the return, though not the game."""
 
 
 class ReplayConfig(Section):
-    capacity: Count = 200_000
+    capacity: Count = 300_000
     """Transitions kept, over all shards."""
     learning_starts_steps: Count = 10_000
     """Transitions stored before the first update."""
@@ -114,14 +114,14 @@ class ReplayConfig(Section):
     """Priority exponent; 0 is uniform replay."""
     beta: Fraction = 0.4
     """Importance weight exponent."""
-    samples_per_insert: FloatOrOff = 2.0
+    samples_per_insert: FloatOrOff = 1.5
     """The ratio that the limiter holds, or `off`."""
 
 
 class LearnerConfig(Section):
-    batch_size: PositiveInt = 128
+    batch_size: PositiveInt = 64
     """Samples per update."""
-    fetch_batches: PositiveInt = 8
+    fetch_batches: PositiveInt = 16
     """Batches drawn from replay in one round trip."""
     loss: Literal["huber", "mse"] = "huber"
     """The penalty on a TD error; `mse` is half its square."""
@@ -131,7 +131,7 @@ class LearnerConfig(Section):
     """Adam, or centred RMSProp with decay 0.95."""
     learning_rate: PositiveFloat = 5e-4
     """Step size at the first update."""
-    decay_updates: IntOrOff = None
+    decay_updates: IntOrOff = 35_000
     """The step size falls linearly over this many updates, or `off`."""
     decay_to: Fraction = 0.1
     """The fraction of `learning_rate` that it falls to, and stays at."""
@@ -139,12 +139,12 @@ class LearnerConfig(Section):
     """Added outside Adam's square root, and inside RMSProp's."""
     max_gradient_norm: FloatOrOff = 10.0
     """Gradients are scaled down to this norm, or `off`."""
-    target_period_updates: PositiveInt = 100
+    target_period_updates: PositiveInt = 200
     """The target network is copied this often."""
-    average_updates: IntOrOff = None
+    average_updates: IntOrOff = 200
     """Actors and policy files get a moving average of the weights over this many updates, which
     plays better than the noisy newest ones; or `off`."""
-    publish_period_updates: PositiveInt = 16
+    publish_period_updates: PositiveInt = 32
     """Weights are published this often."""
     init_from: TextOrOff = None
     """A policy file to take the first weights from, or `off`."""
@@ -160,7 +160,7 @@ class EvalConfig(Section):
 
 
 class BudgetConfig(Section):
-    frames: IntOrOff = 5_000_000
+    frames: IntOrOff = 6_000_000
     """Stop after this many frames, or `off`. An Atari step is 4 frames; any other is 1."""
     minutes: FloatOrOff = None
     """Stop after this much wall time, or `off`. Setting it lifts the preset's `frames`."""

@@ -55,8 +55,10 @@ def _learner_share(config: Config) -> float:
         return 0.25
     first, second, third = config.network.channels
     features = config.network.hidden_units * (2 if config.network.dueling == "streams" else 1)
-    forward = (102_400 * first + 1296 * first * second + 441 * second * third) / 1e6
-    forward += 49 * third * features / 1e6
+    forward = (
+        1600 * config.network.first_kernel**2 * first + 1296 * first * second + 441 * second * third
+    ) / 1e6
+    forward += 49 * third * features / 1e6 + 2  # Moving the pixels is worth about 2 more.
     emulator_step = 45  # It takes about as long as this many.
     learner = ratio * forward * (5 if config.learner.double else 4)
     return learner / (learner + emulator_step + forward)

@@ -30,6 +30,8 @@ TINY = {
     "replay.samples_per_insert": 1,
     "learner.batch_size": 32,
     "learner.fetch_batches": 2,
+    "learner.average_updates": 4,
+    "learner.publish_period_updates": 8,
     "eval.episodes": 2,
     "eval.final_episodes": 2,
     "placement.device": "cpu",

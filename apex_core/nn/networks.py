@@ -6,6 +6,7 @@ Q-values of neighbouring actions often differ by less than bf16 can tell apart.
 import math
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,7 +15,7 @@ from apex_core.config import NetworkConfig
 from apex_core.nn.pixels import channels_first, subtract
 from apex_core.spec import GameSpec, ObservationSpec
 
-_SMALLEST_IMAGE = 36  # What the three convolutions reduce to one pixel.
+_SMALLEST_IMAGE = 36  # The three convolutions leave nothing of a smaller one.
 
 
 class ConvTorso(nn.Module):
@@ -29,11 +30,10 @@ class ConvTorso(nn.Module):
         )
         self.second = nn.Conv2d(first, second, 4, stride=2)
         self.third = nn.Conv2d(second, third, 3)
-        pixels = math.prod(
-            (side - config.first_kernel) // 8 - 3 + (side - config.first_kernel) // 4 % 2
-            for side in (height, width)
-        )
-        self.linear = nn.Linear(third * pixels, features)
+        sides = np.array([height, width])
+        for layer in (self.first, self.second, self.third):
+            sides = (sides - layer.kernel_size) // layer.stride + 1
+        self.linear = nn.Linear(third * int(sides.prod()), features)
         self._motion_gain = config.motion_gain if spec.stack > 1 else 1.0
         self._subtract_background = config.subtract_background
         self.background = nn.Buffer(torch.zeros(1, self.first.in_channels, height, width))
