@@ -71,7 +71,7 @@ class ActorConfig(Section):
     """See `epsilon_base`."""
     epsilon_anneal_steps: NonNegativeInt = 50_000
     """A floor under every slot's ε falls from 1 to 0 over this many steps of the run."""
-    sync_period_steps: PositiveInt = 32
+    sync_period_steps: PositiveInt = 48
     """An actor looks for newer weights after this many steps of each of its games."""
     chunk_steps: Annotated[int, Field(ge=1, le=MAX_CHUNK_STEPS)] = 64
     """Transitions per chunk. Longer chunks store less overlap and reach replay later."""

@@ -9,7 +9,7 @@ from apex_core.config import Config
 
 _FEWEST_GAMES_PER_ACTOR = 2
 _GPU_SIDE_CPUS = 2  # For the learner's own thread, its decoding and the shards.
-_EVALUATOR_SHARE = 0.09
+_EVALUATOR_SHARE = 0.06
 
 
 class Placement(NamedTuple):
@@ -37,8 +37,7 @@ def place(config: Config, cpus: int, learner_on_gpu: bool) -> Placement:
         threads, actor_cpus = 1, max(1, cpus - _GPU_SIDE_CPUS)
     else:
         share = _learner_share(config)
-        # Rounding the actors up lets them fill in while the learner waits.
-        threads, actor_cpus = max(1, round(share * cpus)), math.ceil((1 - share) * cpus)
+        threads, actor_cpus = (max(1, round(part * cpus)) for part in (share, 1 - share))
     most_actors = max(1, config.env.games // _FEWEST_GAMES_PER_ACTOR)
     return Placement(
         actors=config.placement.actors or min(actor_cpus, most_actors),
@@ -59,6 +58,6 @@ def _learner_share(config: Config) -> float:
         1600 * config.network.first_kernel**2 * first + 1296 * first * second + 441 * second * third
     ) / 1e6
     forward += 49 * third * features / 1e6 + 2  # Moving the pixels is worth about 2 more.
-    emulator_step = 45  # It takes about as long as this many.
+    emulator_step = 35  # It takes about as long as this many.
     learner = ratio * forward * (5 if config.learner.double else 4)
     return learner / (learner + emulator_step + forward)

@@ -26,6 +26,7 @@ _PRIVATE = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray keeps the first token that a process sees.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # Or its agents outlive a kill by a minute.
+    "RAY_worker_niceness": "0",  # At its default of 15, actors could not yield to the learner.
     "OPENBLAS_NUM_THREADS": "1",
 }
 _OBJECT_STORE_BYTES = 2**28  # It holds a few copies of the weights.

@@ -99,7 +99,7 @@ def test_passwords_are_dropped(url):
 def test_counts_follow_the_cpus_and_the_device():
     config = resolve("pong", None, {"preset": "apex"})
     assert place(config, 1, learner_on_gpu=False)[:2] == (1, 1)
-    assert place(config, 2, learner_on_gpu=False)[:2] == (2, 1)
+    assert place(config, 2, learner_on_gpu=False)[:2] == (1, 1)
     assert sum(place(config, 32, learner_on_gpu=False)[:2]) in (32, 33)
     assert place(config, 32, learner_on_gpu=True).actors >= 28
     assert place(config, 2, learner_on_gpu=False).evaluator_cpus <= 0.2
