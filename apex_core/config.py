@@ -153,8 +153,8 @@ class LearnerConfig(Section):
 class EvalConfig(Section):
     epsilon: Fraction = 0.001
     """Exploration while evaluating."""
-    episodes: PositiveInt = 10
-    """Games in each evaluation during the run."""
+    episodes: PositiveInt = 5
+    """Games in each evaluation during the run; three times as many to confirm `until_score`."""
     final_episodes: PositiveInt = 30
     """Games in the evaluation that ends a run."""
 

@@ -78,6 +78,7 @@ class Assembly:
             Policy(launch.policy_info, config.placement.precision),
             self.weight_store,
             seeds.generator(config.seed, Stream.EVALUATOR, launch.incarnation),
+            math.inf if config.budget.until_score is None else config.budget.until_score,
         )
 
     def learner(self, start: LearnerStart) -> Learner:

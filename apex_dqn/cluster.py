@@ -1,8 +1,9 @@
 """What the launcher and the roles say to each other, wherever the roles run."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from apex_actors.episodes import Episode, Evaluated
 from apex_core.chunks import ChunkSpec
 from apex_core.config import Config
 from apex_core.policy_file import PolicyInfo
@@ -10,10 +11,6 @@ from apex_core.replay.client import ShardClient
 from apex_core.spec import GameSpec
 from apex_core.weights import WeightStore
 from apex_dqn.placement import Placement
-
-if TYPE_CHECKING:  # The launcher imports no torch.
-    from apex_actors.episodes import Episode
-    from apex_actors.evaluator import Evaluated
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class Orders(NamedTuple):
 class ActorReport(NamedTuple):
     actor: int
     steps: int  # Since this start.
-    episodes: "list[Episode]"
+    episodes: list[Episode]
     weights_update: int
 
 
@@ -69,7 +66,7 @@ class LearnerReport(NamedTuple):
 
 
 class EvaluatorReport(NamedTuple):
-    results: "list[Evaluated]"
+    results: list[Evaluated]
 
 
 Report = ActorReport | LearnerReport | EvaluatorReport

@@ -9,7 +9,7 @@ from apex_core.config import Config
 
 _FEWEST_GAMES_PER_ACTOR = 2
 _GPU_SIDE_CPUS = 2  # For the learner's own thread, its decoding and the shards.
-_EVALUATOR_SHARE = 0.06
+_EVALUATOR_SHARE = 0.08
 
 
 class Placement(NamedTuple):

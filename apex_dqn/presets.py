@@ -43,6 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learner.average_updates": "off",
         "learner.publish_period_updates": 10,
         "eval.epsilon": 0.001,
+        "eval.episodes": 10,
         "budget.frames": 1_000_000_000,
         "placement.checkpoint_period_s": 600.0,
     },

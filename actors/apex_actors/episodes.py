@@ -16,6 +16,12 @@ class Episode(NamedTuple):
     epsilon: float
 
 
+class Evaluated(NamedTuple):
+    episodes: list[Episode]
+    frames: int  # Of training, when these weights were published.
+    policy: bytes
+
+
 class Scoreboard:
     def __init__(self, games: int) -> None:
         self._scores = np.zeros(games)

@@ -127,7 +127,8 @@ class EvaluatorHost(Host):
         self._evaluator: Evaluator | None = None
 
     def work(self, orders: Orders) -> Report:
-        cpus = math.inf if orders.evaluate_now else self._wiring.placement.evaluator_cpus
+        urgent = orders.evaluate_now or (self._evaluator is not None and self._evaluator.confirming)
+        cpus = math.inf if urgent else self._wiring.placement.evaluator_cpus
 
         def step() -> bool:
             if time.process_time() > cpus * (time.monotonic() - self._started):

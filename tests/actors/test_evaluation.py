@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from apex_actors.evaluation import Evaluation, evaluation_games
@@ -38,10 +39,11 @@ def test_a_policy_that_never_fires_ends_at_the_frame_cap():
     assert (episode.score, episode.length, episode.truncated) == (0, 27_000, True)
 
 
-def test_an_evaluation_keeps_the_weights_it_began_with():
+@pytest.mark.parametrize(("target", "episodes"), [(100, 2), (1, 6)])
+def test_an_evaluation_keeps_its_weights_and_confirms_a_target(target, episodes):
     info, store = make_launch().policy_info, MemoryWeightStore()
     games = evaluation_games(info.env, 2)
-    evaluator = Evaluator(games, Policy(info), store, np.random.default_rng(0))
+    evaluator = Evaluator(games, Policy(info), store, np.random.default_rng(0), target)
     assert not evaluator.step()
     first = always(0, info.model_copy(update={"frames": 123}))
     store.publish(Weights(Version(1, 1), first))
@@ -51,3 +53,4 @@ def test_an_evaluation_keeps_the_weights_it_began_with():
         assert evaluator.policy.act(np.zeros((1, 1, 4), np.float32)) == [0]
         evaluator.step()
     assert evaluator.results[0][1:] == (123, first)
+    assert len(evaluator.results[0].episodes) == episodes
