@@ -57,7 +57,8 @@ def shard_memory(_: int, games: Sequence[str] = ("pong", "breakout", "seaquest")
 
     figures = []
     for game in games:
-        with training(game, "--set=replay.capacity=1M", "--frames=5M", "--no-eval") as run:
+        settings = "--set=replay.capacity=1M", "--samples-per-insert=0.25"
+        with training(game, *settings, "--frames=off", "--no-eval") as run:
             empty = resident(run.wait_for(lambda row: True))
             full = run.wait_for(lambda row: row["replay_size"] > 990_000)
             grown = (resident(full) - empty) / full["replay_size"]
