@@ -1,7 +1,7 @@
 """Starts a private Ray that listens on loopback only and connects to nothing else, or joins one.
 
 Ray reads some of these settings when it is imported, so this module imports it late, and must be
-entered before any other module of this package is imported.
+entered before `cluster` is imported.
 """
 
 import contextlib
@@ -17,7 +17,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from apex_core.errors import UsageError
+from apex_dqn.on_ray.reaper import reaper
 from apex_dqn.placement import usable_cpus
 
 QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
@@ -25,7 +28,6 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on Linux too.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray keeps the first token that a process sees.
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # Or its agents outlive a kill by a minute.
     "RAY_worker_niceness": "0",  # At its default of 15, actors could not yield to the learner.
     "OPENBLAS_NUM_THREADS": "1",
 }
@@ -52,7 +54,10 @@ def ray_session(address: str | None, logs: Path) -> Iterator[None]:
             folder = Path(stack.enter_context(temporary))
             stack.callback(_keep_logs, folder, logs)
             stack.callback(ray.shutdown)
+            callers = set(psutil.Process().children(recursive=True))
             _start_private(folder)
+            rays = set(psutil.Process().children(recursive=True)) - callers
+            stack.enter_context(reaper(folder, rays))
         yield
 
 

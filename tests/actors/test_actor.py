@@ -129,7 +129,7 @@ def test_samples_are_what_interleaved_and_restarted_actors_saw():
 def test_actor_and_learner_agree_on_priorities():
     settings = GREEDY | {"replay.alpha": 1, "env.max_episode_frames": 9, "returns.n_step": 3}
     cluster = start_inline(settings=settings)
-    network, feed = cluster.learner.trainer.online, cluster.learner.feed
+    network, feed = cluster.learner.trainer.policy, cluster.learner.feed
     torch.nn.init.normal_(network.head.value.weight, generator=torch.Generator().manual_seed(0))
     cluster.learner.step()
     for _ in range(300):

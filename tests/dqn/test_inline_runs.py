@@ -30,7 +30,7 @@ def contents(folder):
 
 
 def test_a_run_leaves_its_whole_record_and_its_config_repeats_it(tmp_path, capsys):
-    result = train(first := tmp_path / "first", settings={"env.max_episode_frames": 30})
+    result = train(first := tmp_path / "first", settings={"eval.epsilon": 1})
     assert (result.state, result.frames) == ("finished", 2000)
     printed = capsys.readouterr().out
     assert str(first) in printed
