@@ -38,9 +38,11 @@ def resolve(game: str | None, file: Path | None, overrides: Mapping[str, Any]) -
     """`overrides` are by dotted name. Raises UsageError for anything unknown or out of range."""
     given = (read_file(file) if file else {}) | dict(overrides)
     known = _flatten(Config().model_dump())
-    for name in given:
+    for name, value in given.items():
         if name not in known:
             raise unknown("setting", name, known)
+        if isinstance(value, bool) and not isinstance(known[name], bool):  # It would pass as 1.
+            raise UsageError(f"{name} takes neither true nor false; its default is {known[name]}")
     preset = str(given.get("preset", "quick")).lower()
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
@@ -114,4 +116,5 @@ def _validate(flat: Mapping[str, Any]) -> Config:
             choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
             raise unknown(name, str(error["input"]), choices) from None
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        reason = "it has too few items" if error["type"] == "missing" else reason
         raise UsageError(f"{name} = {flat[name]!r}: {reason}" if name else reason) from None
