@@ -40,6 +40,8 @@ _OFF_IN = BeforeValidator(lambda value: None if value == "off" else value)
 _OFF_OUT = PlainSerializer(lambda value: "off" if value is None else value)
 _AUTO_IN = BeforeValidator(lambda value: None if value == "auto" else value)
 _AUTO_OUT = PlainSerializer(lambda value: "auto" if value is None else value)
+# Given the address "local", Ray would start a cluster of its own, open on every interface.
+_LOCAL_IS_OFF = BeforeValidator(lambda value: None if value == "local" else value)
 IntOrOff = Annotated[Count | None, _OFF_IN, _OFF_OUT]
 FloatOrOff = Annotated[PositiveFloat | None, _OFF_IN, _OFF_OUT]
 TextOrOff = Annotated[str | None, _OFF_IN, _OFF_OUT]
@@ -183,7 +185,7 @@ class PlacementConfig(Section):
     """Fetches from replay under way at once; `auto` is 2 on a CPU and 6 on a GPU."""
     redis: TextOrOff = None
     """A Redis URL for the weights; with `off` they use Ray's object store."""
-    ray: TextOrOff = None
+    ray: Annotated[TextOrOff, _LOCAL_IS_OFF] = None
     """The address of a Ray cluster; `off` starts a private one on loopback."""
     replay: tuple[str, ...] = ()
     """`HOST:PORT` of each running `apex replay-server` to use in place of starting shards."""

@@ -17,9 +17,9 @@ from apex_dqn.cluster import Launch, Role
 from apex_dqn.display import Show, display
 from apex_dqn.progress import Counters, Progress, Row
 from apex_dqn.run_folder import RunFolder, default_path, write_json
-from apex_dqn.session import Session
 from apex_dqn.settings import SHORTHANDS, resolve
 from apex_dqn.signals import Stop, StopRequested, stop_on_signals
+from apex_dqn.supervisor import Supervisor
 
 _log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ class _Run:
         self._set_state("starting")
         run_id, incarnation = self.folder.next_incarnation()
         launch = Launch(self.config, self.spec, run_id, incarnation, start.steps, self.token)
-        Session(launch, self.folder, checkpoint, progress, self.stop, self._announce).run()
+        Supervisor(launch, self.folder, checkpoint, progress, self.stop, self._announce).run()
 
     def _final_evaluation(self) -> float:
         if not self.folder.final_eval.exists():

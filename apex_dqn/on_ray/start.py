@@ -35,7 +35,7 @@ _OBJECT_STORE_BYTES = 2**28  # It holds a few copies of the weights.
 
 
 @contextlib.contextmanager
-def ray_session(address: str | None, logs: Path) -> Iterator[None]:
+def running_ray(address: str | None, logs: Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment(QUIET_RAY | ({} if address else _PRIVATE)))
         import ray

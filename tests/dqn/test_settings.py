@@ -67,6 +67,10 @@ def test_counts_as_people_type_them(typed):
         assert resolve("pong", None, {"budget.frames": value}).budget.frames == 10**7
 
 
+def test_rays_own_word_for_a_new_cluster_gets_the_private_one():
+    assert resolve("pong", None, {"placement.ray": "local"}).placement.ray is None
+
+
 def test_minutes_replace_the_presets_budget_but_not_the_users():
     assert resolve("pong", None, {"budget.minutes": 5}).budget.frames is None
     assert resolve("pong", None, {"budget.minutes": 5, "budget.frames": 9}).budget.frames == 9

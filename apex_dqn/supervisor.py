@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Session:
+class Supervisor:
     launch: Launch
     folder: RunFolder
     checkpoint: Checkpoint | None
@@ -64,9 +64,9 @@ class Session:
 
             return stack.enter_context(inline_cluster(self.launch))
 
-        from apex_dqn.on_ray.start import ray_session
+        from apex_dqn.on_ray.start import running_ray
 
-        stack.enter_context(ray_session(placement.ray, self.folder.logs))
+        stack.enter_context(running_ray(placement.ray, self.folder.logs))
         from apex_dqn.on_ray.cluster import RayCluster
 
         return stack.enter_context(contextlib.closing(RayCluster(self.launch, self.stop.check)))
