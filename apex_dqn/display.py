@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -43,7 +43,10 @@ def panel(row: Mapping[str, Any]) -> RenderableType:
     items = list(figures(row).items())
     for left, right in zip(items[:4], items[4:], strict=True):
         table.add_row(*left, *right)
-    return Group(ProgressBar(total=1, completed=row["progress"], width=60), table)
+    whole = Table.grid()
+    whole.add_row(ProgressBar(total=1, completed=row["progress"], width=60))
+    whole.add_row(table)
+    return whole
 
 
 class _ConsoleHandler(logging.Handler):
