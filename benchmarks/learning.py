@@ -53,7 +53,9 @@ def shard_memory(_: int, games: Sequence[str] = ("pong", "breakout", "seaquest")
 
     def resident(row: dict) -> int:
         pids = [role["pid"] for role in row["roles"] if role["role"] == "shard"]
-        return sum(psutil.Process(pid).memory_info().rss for pid in pids)
+        # Without mapped files: the kernel may drop idle libraries, which would hide some growth.
+        memories = [psutil.Process(pid).memory_info() for pid in pids]
+        return sum(memory.rss - memory.shared for memory in memories)
 
     figures = []
     for game in games:
