@@ -25,7 +25,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from apex_core import codec
 from apex_core.arrays import Array, Bytes, kernel
 from apex_core.config import MAX_CHUNK_STEPS, MAX_N_STEP
-from apex_core.spec import ObservationSpec
+from apex_core.spec import MAX_ACTIONS, ObservationSpec
 from apex_core.weights import Version
 
 SIZE_WORDS, TRANSITIONS, STEPS = 0, 1, 2
@@ -34,7 +34,8 @@ HEAD_WORDS = 5
 # A step's flags. The padding of a short window has none.
 PLAYED, LIFE_LOST, TERMINATED, TRUNCATED = 1, 2, 4, 8
 
-_MAX_STEPS = MAX_CHUNK_STEPS + MAX_N_STEP
+MAX_RAW_BYTES = 2**26  # Of a chunk's frames before coding, so that any chunk fits in a request.
+_MAX_TRANSITIONS = MAX_CHUNK_STEPS + MAX_N_STEP
 
 
 class ChunkSpec(BaseModel):
@@ -42,6 +43,7 @@ class ChunkSpec(BaseModel):
 
     observation: ObservationSpec
     n_step: int = Field(ge=1, le=MAX_N_STEP)
+    actions: int = Field(MAX_ACTIONS, ge=1, le=MAX_ACTIONS)
     extras: tuple[str, ...] = Field((), max_length=64)  # Names of further float32 columns.
 
     @property
@@ -75,19 +77,26 @@ def join(parts: list[Chunks]) -> Chunks:
     return Chunks(b"".join(data), np.concatenate(priorities))
 
 
-def split(spec: ChunkSpec, data: bytes) -> list[Array]:
-    """Each chunk in `data`, as words. Raises ValueError unless all of them are well formed."""
+def split(spec: ChunkSpec, data: bytes, transitions: int) -> list[Array]:
+    """Each chunk in `data`, as words.
+
+    Raises ValueError unless all are well formed, and hold this many transitions in all.
+    """
     words = np.frombuffer(data, np.uint32)
     observation = spec.observation
-    sizes = observation.stack, spec.step_dtype.itemsize, observation.row_bytes
+    sizes = observation.stack, spec.n_step, spec.step_dtype.itemsize, observation.row_bytes
     canvas = codec.new_canvas(observation.frame_bytes, observation.row_bytes)
     chunks: list[Array] = []
-    while words.size:
+    left = transitions
+    while words.size and left > 0:
         size = words[SIZE_WORDS]
-        if size > words.size or not _is_well_formed(words[:size], canvas, *sizes):
+        if size > words.size or not _is_well_formed(words[:size], canvas, spec.actions, *sizes):
             raise ValueError(f"chunk {len(chunks)} is malformed")
         chunks.append(words[:size])
+        left -= int(words[TRANSITIONS])
         words = words[size:]
+    if words.size or left:
+        raise ValueError(f"the chunks do not hold {transitions} transitions, one per priority")
     return chunks
 
 
@@ -100,16 +109,33 @@ def offsets(steps: int, stack: int, step_bytes: int) -> tuple[int, int]:
 
 @kernel
 def _is_well_formed(
-    words: Array, canvas: Bytes, stack: int, step_bytes: int, row_bytes: int
+    words: Array,
+    canvas: Bytes,
+    actions: int,
+    stack: int,
+    n_step: int,
+    step_bytes: int,
+    row_bytes: int,
 ) -> bool:
-    if words.size < HEAD_WORDS or not 1 <= words[TRANSITIONS] <= words[STEPS] <= _MAX_STEPS:
+    if words.size < HEAD_WORDS:
         return False
-    steps = int(words[STEPS])
-    _, code_at = offsets(steps, stack, step_bytes)
+    transitions, steps = np.int64(words[TRANSITIONS]), int(np.int64(words[STEPS]))
+    if not (1 <= transitions <= _MAX_TRANSITIONS and 0 <= steps - transitions < n_step):
+        return False
+    steps_at, code_at = offsets(steps, stack, step_bytes)
     if code_at > words.nbytes:
         return False
-    code = words.view(np.uint8)[code_at:]
-    at = 0
+
+    data = words.view(np.uint8)
+    for at in range(steps_at, code_at, step_bytes):
+        action = data[at] + 256 * data[at + 1]
+        reward_exponent = (
+            data[at + 6] << 1 | data[at + 5] >> 7
+        ) & 255  # All ones: NaN or infinite.
+        if action >= actions or not data[at + 2] & PLAYED or reward_exponent == 255:
+            return False
+
+    code, at = data[code_at:], 0
     for frame in range(steps + stack):
         if frame % codec.KEY_PERIOD_FRAMES == 0 and not codec.is_key_frame(code, at):
             return False

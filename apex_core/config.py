@@ -46,6 +46,7 @@ IntOrOff = Annotated[Count | None, _OFF_IN, _OFF_OUT]
 FloatOrOff = Annotated[PositiveFloat | None, _OFF_IN, _OFF_OUT]
 TextOrOff = Annotated[str | None, _OFF_IN, _OFF_OUT]
 IntOrAuto = Annotated[PositiveInt | None, _AUTO_IN, _AUTO_OUT]
+FloatOrAuto = Annotated[PositiveFloat | None, _AUTO_IN, _AUTO_OUT]
 
 
 class Section(BaseModel):
@@ -94,6 +95,13 @@ class NetworkConfig(Section):
     """Normalise the hidden layer."""
     motion_gain: PositiveFloat = 3.0
     """The first convolution sees what differs between stacked frames amplified by this."""
+    torso: TextOrOff = None
+    """`module:Class` of a torso of your own, or `off`."""
+
+    @property
+    def features(self) -> int:
+        """What a torso hands to the head."""
+        return self.hidden_units * (2 if self.dueling == "streams" else 1)
 
 
 class ReturnsConfig(Section):
@@ -127,6 +135,8 @@ class LearnerConfig(Section):
     """Batches drawn from replay in one round trip."""
     loss: Literal["huber", "mse"] = "huber"
     """The penalty on a TD error; `mse` is half its square."""
+    custom_loss: TextOrOff = None
+    """`module:function` of a loss of your own, in place of `loss` and `double`; or `off`."""
     double: bool = True
     """The online network picks the next action (Double DQN)."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -197,6 +207,24 @@ class PlacementConfig(Section):
     """A row of metrics is written this often."""
     checkpoint_period_s: PositiveFloat = 180.0
     """Learner and replay are saved this often, and at every stop."""
+    replay_memory_gb: FloatOrAuto = None
+    """The most that all shards together may hold; `auto` is at most half of a machine's memory."""
+    stall_timeout_s: PositiveFloat = 12.0
+    """A role that takes this long over one step is replaced."""
+    place_timeout_s: PositiveFloat = 60.0
+    """How long Ray may take to give a role a process."""
+    outage_timeout_s: PositiveFloat = 300.0
+    """The run saves and fails after this long without the weight store, or without any shard."""
+    replay_ca: TextOrOff = None
+    """A PEM file of the authorities to trust for shards, which turns on TLS; or `off`."""
+    replay_name: TextOrOff = None
+    """The name on the shards' certificates; with `off`, each must have its own address."""
+    replay_cert: TextOrOff = None
+    """A PEM certificate for the shards that the run starts, or `off`."""
+    replay_key: TextOrOff = None
+    """Its key, in a PEM file, or `off`."""
+    redis_ca: TextOrOff = None
+    """A PEM file of further authorities to trust for a `rediss://` URL, or `off`."""
 
     @property
     def shard_count(self) -> int:
@@ -253,6 +281,12 @@ class Config(Section):
             raise ValueError("--until-score needs the evaluator, which --no-eval turns off")
         if placement.inline and (placement.redis or placement.ray or placement.replay):
             raise ValueError("--inline opens no sockets, so it takes no --redis, --ray or --replay")
+        if not placement.replay and bool(placement.replay_ca) != bool(placement.replay_cert):
+            raise ValueError("TLS needs both placement.replay_ca and placement.replay_cert")
+        if (placement.replay_cert or placement.replay_name) and not placement.replay_ca:
+            raise ValueError("TLS needs placement.replay_ca")
+        if placement.redis_ca and not (placement.redis or "").startswith("rediss://"):
+            raise ValueError("placement.redis_ca needs a --redis URL that starts with rediss://")
         if len(set(placement.replay)) < len(placement.replay):
             raise ValueError("--replay names the same server twice")
         return self

@@ -1,16 +1,19 @@
 """A policy file is safetensors, with all that is needed to run it as JSON in its metadata."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
+import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from apex_core.config import EnvConfig, Fraction, NetworkConfig
-from apex_core.errors import UsageError
+from apex_core.errors import UsageError, check_format
 from apex_core.spec import GameSpec
 
-POLICY_FILE = "policy.safetensors"  # Its name in a run folder.
+FORMAT = 1
+POLICY_FILE, BEST_FILE = "policy.safetensors", "best_policy.safetensors"  # In a run folder.
 METADATA_KEY = "apex_dqn"
 
 
@@ -24,13 +27,32 @@ class PolicyInfo(BaseModel):
     eval_epsilon: Fraction
     frames: int = 0
     updates: int = 0
+    score: float | None = None  # By the run's evaluator, in a best policy.
 
 
 def read_info(path: Path) -> PolicyInfo:
     if not path.is_file():
         raise UsageError(f"there is no policy file at {path}")
+    damaged = UsageError(f"{path} is damaged, or is not an apex-dqn policy")
     try:
         with safe_open(path, framework="numpy") as file:
-            return PolicyInfo.model_validate_json((file.metadata() or {})[METADATA_KEY])
-    except (SafetensorError, KeyError, ValidationError) as error:
-        raise UsageError(f"{path} is damaged, or is not an apex-dqn policy of format 1") from error
+            fields = json.loads((file.metadata() or {})[METADATA_KEY])
+    except (SafetensorError, KeyError, ValueError, RecursionError, OSError) as error:
+        raise damaged from error
+    check_format(path, fields, FORMAT)
+    try:
+        return PolicyInfo.model_validate(fields)
+    except ValidationError as error:
+        raise damaged from error
+
+
+def info_of(file: bytes) -> PolicyInfo:
+    # safetensors reads metadata from paths only. It is in a JSON header, after its length.
+    header = json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])
+    return PolicyInfo.model_validate_json(header["__metadata__"][METADATA_KEY])
+
+
+def with_score(file: bytes, score: float) -> bytes:
+    info = info_of(file).model_copy(update={"score": score})
+    metadata = {METADATA_KEY: info.model_dump_json()}
+    return safetensors.numpy.save(safetensors.numpy.load(file), metadata)

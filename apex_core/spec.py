@@ -10,6 +10,8 @@ MAX_FRAME_BYTES = 2**18
 MAX_STACK = 16
 MAX_ACTIONS = 2**16
 
+_SMALLEST_IMAGE = 36  # Three convolutions with the Nature sizes leave nothing of a smaller one.
+
 
 class ObservationSpec(BaseModel):
     """An observation is the last `stack` frames, each an array of `shape` and `dtype`.
@@ -21,7 +23,7 @@ class ObservationSpec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     dtype: str = Field(pattern=r"^(bool|uint8|int(8|16|32|64)|float(16|32|64))$")
-    shape: tuple[PositiveInt, ...] = Field(min_length=1)
+    shape: tuple[PositiveInt, ...] = Field(min_length=1, max_length=16)
     stack: int = Field(1, ge=1, le=MAX_STACK)
     codec: Literal["spans"] = "spans"
 
@@ -36,6 +38,11 @@ class ObservationSpec(BaseModel):
     @property
     def frame_bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def is_image(self) -> bool:
+        is_plane = len(self.shape) in (2, 3) and min(self.shape[:2]) >= _SMALLEST_IMAGE
+        return is_plane and self.dtype == "uint8"
 
     @property
     def row_bytes(self) -> int:

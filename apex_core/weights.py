@@ -18,10 +18,16 @@ class Weights(NamedTuple):
     policy: bytes  # A whole policy file.
 
 
-class WeightStore(Protocol):
-    def publish(self, weights: Weights) -> None: ...
+class WeightStoreError(RuntimeError):
+    """The store cannot be used for now."""
 
-    def fetch_newer(self, than: Version) -> Weights | None: ...
+
+class WeightStore(Protocol):
+    def publish(self, weights: Weights) -> None:
+        """Ignores weights older than those it holds. May raise WeightStoreError."""
+
+    def fetch_newer(self, than: Version) -> Weights | None:
+        """None while the store is down, too: the caller goes on with the weights that it has."""
 
     def clear(self) -> None:
         """The run is over: free what the store holds."""
@@ -37,7 +43,7 @@ class MemoryWeightStore:
         self._newest = Weights(NO_VERSION, b"")
 
     def publish(self, weights: Weights) -> None:
-        self._newest = weights
+        self._newest = max(weights, self._newest, key=lambda each: each.version)
 
     def fetch_newer(self, than: Version) -> Weights | None:
         return self._newest if self._newest.version > than else None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -15,10 +16,10 @@ from apex_actors.evaluation import evaluation_games
 from apex_actors.evaluator import Evaluator
 from apex_actors.exploration import LadderExploration
 from apex_actors.stacks import FrameStacks
-from apex_core import seeds
+from apex_core import codec, plugins, seeds
 from apex_core.errors import UsageError
 from apex_core.executors import ImmediateExecutor
-from apex_core.nn.losses import PENALTIES, QLearningLoss
+from apex_core.nn.losses import PENALTIES, Loss, QLearningLoss
 from apex_core.nn.networks import QNetwork, uses_bf16
 from apex_core.nn.policy import Policy
 from apex_core.priorities import absolute_error
@@ -53,7 +54,8 @@ class Assembly:
         games = make_games(config.env, len(slots))
         first_frames = games.reset(seeds.game_seeds(config.seed, launch.incarnation, slots))
         random = seeds.generator(config.seed, Stream.EXPLORATION, launch.incarnation, index)
-        retry_s = self._delay(_INSERT_RETRY_S)
+        sending = self._executor(len(self.shards)), self._delay(_INSERT_RETRY_S)
+        codec.encode(np.zeros((1, 8), np.uint8), 8)  # To compile in a step would look like a stall.
         return Actor(
             games,
             FrameStacks(launch.spec.observation, first_frames),
@@ -66,7 +68,7 @@ class Assembly:
                 absolute_error,
                 first_frames,
             ),
-            ChunkWriter(self.shards, index, launch.incarnation, self._executor(1), retry_s),
+            ChunkWriter(self.shards, index, launch.incarnation, *sending),
             self.weight_store,
             config.actor.sync_period_steps,
         )
@@ -92,9 +94,12 @@ class Assembly:
             network = QNetwork(launch.spec, config.network, bf16)
         if start.policy is not None:
             network.load_state_dict(safetensors.torch.load(start.policy))
-        loss = QLearningLoss(PENALTIES[config.learner.loss], config.learner.double)
+        loss: Loss = QLearningLoss(PENALTIES[config.learner.loss], config.learner.double)
+        if config.learner.custom_loss:
+            loss = plugins.load(config.learner.custom_loss)
         if device.type == "cuda":
-            trainer: Trainer = CudaTrainer(network, loss, config.learner, feed.buffers[0])
+            capture = not (config.learner.custom_loss or config.network.torso)
+            trainer: Trainer = CudaTrainer(network, loss, config.learner, feed.buffers[0], capture)
         else:
             trainer = Trainer(network, loss, config.learner)
         if start.state is not None:

@@ -59,6 +59,10 @@ def train(
     inline: Annotated[bool, typer.Option("--inline", help="One process; repeatable.")] = False,
     no_eval: Annotated[bool, typer.Option("--no-eval", help="Skip all evaluation.")] = False,
     init_from: Annotated[Text, _option("POLICY", "Start from this policy's weights.")] = None,
+    fresh_replay: Annotated[
+        bool,
+        typer.Option("--fresh-replay", help="If the replay snapshots are gone, resume anyway."),
+    ] = False,
 ) -> None:
     """Train on a game. The same command resumes the run."""
     from apex_dqn import launcher
@@ -85,6 +89,7 @@ def train(
         inline=inline or None,
         evaluate=False if no_eval else None,
         init_from=init_from,
+        fresh_replay=fresh_replay,
     )
     raise typer.Exit(_EXIT_CODES[result.state])
 
@@ -96,7 +101,7 @@ def evaluate(
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the games.")] = 0,
     protocol: Annotated[Text, _option("sticky|noop", "By default, the one trained on.")] = None,
     allow_import: Annotated[
-        bool, typer.Option("--allow-import", help="Import the module that the game's id names.")
+        bool, typer.Option("--allow-import", help="Import the modules that the policy names.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -125,20 +130,28 @@ def status(run_dir: Path, as_json: Json = False) -> None:
         print(json.dumps(row))
         return
     lines = {"state": row["state"]} | (figures(row) if "frames" in row else {})
-    lines |= {f"{r['role']} {r['index']}": f"{r['host']}, pid {r['pid']}" for r in row["roles"]}
+    for role in row["roles"]:
+        place = f"{role['host']}, pid {role['pid']}" if role["pid"] else role["host"]
+        restarts = f", restarts {role['restarts']}" if role["restarts"] else ""
+        lines[f"{role['role']} {role['index']}"] = place + restarts
     for label, value in lines.items():
         print(f"{label:<16}{value}")
 
 
 @app.command()
-def replay_server(listen: Annotated[str, _option("HOST:PORT", "Port 0 takes a free one.")]) -> None:
+def replay_server(
+    listen: Annotated[str, _option("HOST:PORT", "Port 0 takes a free one.")],
+    tls_cert: Annotated[Text, _option("FILE", "Serve TLS, with this PEM certificate.")] = None,
+    tls_key: Annotated[Text, _option("FILE", "The certificate's key.")] = None,
+) -> None:
     """Serve one replay shard, to runs that have the secret in APEX_TOKEN."""
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # Before any thread starts, so for all.
     from apex_core.replay.protocol import token_from_environment
+    from apex_core.tls import read_identity
     from apex_replay.server import ShardServer
 
-    server = ShardServer(listen, token_from_environment())
+    server = ShardServer(listen, token_from_environment(), read_identity(tls_cert, tls_key))
     print(f"Listening on {server.address}", flush=True)
     signal.sigwait(stops)
     server.stop()

@@ -1,5 +1,7 @@
 """What the launcher and the roles say to each other, wherever the roles run."""
 
+import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -10,23 +12,30 @@ from apex_core.policy_file import PolicyInfo
 from apex_core.replay.client import ShardClient
 from apex_core.spec import GameSpec
 from apex_core.weights import WeightStore
+from apex_dqn.access import Access
 from apex_dqn.placement import Placement
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One start of a run's roles."""
+    """One start of a run's roles, or of one role that replaces another."""
 
     config: Config
     spec: GameSpec
     run_id: str
     incarnation: int
     steps: int  # Played before this start.
-    token: str = field(repr=False)
+    access: Access
+    # Copies of a run folder have the same id, and must not meet in one Redis.
+    nonce: str = field(default_factory=lambda: secrets.token_hex(4))
 
     @property
     def chunk_spec(self) -> ChunkSpec:
-        return ChunkSpec(observation=self.spec.observation, n_step=self.config.returns.n_step)
+        return ChunkSpec(
+            observation=self.spec.observation,
+            n_step=self.config.returns.n_step,
+            actions=self.spec.actions,
+        )
 
     @property
     def policy_info(self) -> PolicyInfo:
@@ -43,6 +52,18 @@ class LearnerStart(NamedTuple):
     policy: bytes | None = None
 
 
+class SavedLearner(NamedTuple):
+    state: bytes  # The learner's file for a checkpoint.
+    policy: bytes
+
+
+class Recovery(NamedTuple):
+    """What a role is started from when it replaces another."""
+
+    next_launch: Callable[[], Launch]
+    learner_start: Callable[[], LearnerStart]
+
+
 class Orders(NamedTuple):
     frames: int
     steps_left: float  # For all actors together.
@@ -51,18 +72,22 @@ class Orders(NamedTuple):
 
 class ActorReport(NamedTuple):
     actor: int
-    steps: int  # Since this start.
+    incarnation: int
+    steps: int  # Of this incarnation.
     episodes: list[Episode]
     weights_update: int
 
 
 class LearnerReport(NamedTuple):
-    updates: int
-    loss: float | None
-    q_value: float | None
-    warming_up: bool
-    waited_for_actors_s: float  # Both since this start.
-    waited_for_replay_s: float
+    incarnation: int = 0
+    first_update: int = 0  # Its count when it started.
+    updates: int = 0
+    loss: float | None = None
+    q_value: float | None = None
+    warming_up: bool = True
+    waited_for_actors_s: float = 0  # Both in this incarnation.
+    waited_for_replay_s: float = 0
+    publish_failure: str | None = None
 
 
 class EvaluatorReport(NamedTuple):
@@ -86,7 +111,13 @@ class Cluster(Protocol):
     placement: Placement
     shards: list[ShardClient]
     weight_store: WeightStore
-    roles: list[Role]
+
+    @property
+    def roles(self) -> list[Role]: ...
+
+    @property
+    def has_learner(self) -> bool:
+        """False while it is being replaced."""
 
     def start_roles(self, learner: LearnerStart) -> str:
         """Returns a description of the learner's device."""
@@ -94,8 +125,8 @@ class Cluster(Protocol):
     def advance(self, orders: Orders) -> list[Report]:
         """Keep every role busy. Returns within about a second."""
 
-    def pause(self) -> list[Report]:
-        """Wait for the actors and the learner to finish the work that they were given."""
+    def pause(self, finish: bool) -> list[Report]:
+        """Wait for the learner's turn to end. With `finish`, actors send all they have and stop."""
 
-    def save_learner(self, frames: int) -> tuple[bytes, bytes]:
-        """The learner's file for a checkpoint, and its policy file."""
+    def save_learner(self, frames: int) -> SavedLearner | None:
+        """None if the learner is down."""

@@ -58,6 +58,17 @@ class _ConsoleHandler(logging.Handler):
         self._console.print(record.getMessage())
 
 
+class _FileHandler(logging.FileHandler):
+    """A full disk is reported once, by whatever had more to lose than a log."""
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        pass
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
+
+
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Ctrl-C also ends a `tee` that reads this output, and the run has yet to be saved."""
@@ -68,7 +79,7 @@ class _Console(Console):
 def display(log_file: Path, quiet: bool) -> Iterator[Show]:
     """Shows rows and the launcher's log messages. The file gets the debug messages too."""
     console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    to_file = logging.FileHandler(log_file, encoding="utf-8")
+    to_file = _FileHandler(log_file, encoding="utf-8")
     to_file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     log = logging.getLogger("apex_dqn")
     log.setLevel(logging.DEBUG)

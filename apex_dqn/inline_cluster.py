@@ -13,16 +13,19 @@ from apex_core.replay.client import ShardClient
 from apex_core.weights import MemoryWeightStore, WeightStore
 from apex_dqn import reports
 from apex_dqn.assembly import Assembly
-from apex_dqn.cluster import Launch, LearnerStart, Orders, Report, Role
+from apex_dqn.cluster import Launch, LearnerStart, Orders, Report, Role, SavedLearner
 from apex_dqn.placement import Placement, usable_cpus
 from apex_replay.service import ShardService
 
 _ROUNDS_PER_ADVANCE = 8
 _EVALUATOR_STEP_SHARE = 0.1
 _MOST_THREADS = 8
+_DRAIN_S = 60
 
 
 class InlineCluster:
+    has_learner = True
+
     def __init__(self, launch: Launch) -> None:
         settings = launch.config.placement
         threads = settings.learner_threads or min(usable_cpus(), _MOST_THREADS)
@@ -38,7 +41,7 @@ class InlineCluster:
             for role, count in (counts | {"evaluator": int(settings.evaluate)}).items()
             for index in range(count)
         ]
-        self._config = launch.config
+        self._config, self._incarnation = launch.config, launch.incarnation
         self._assembly = Assembly(launch, self.placement, self.shards, self.weight_store)
         self._acting_s = 0.0
 
@@ -57,19 +60,23 @@ class InlineCluster:
                 if self._steps < last_step:
                     actor.step()
             self._acting_s += time.perf_counter() - start
-            self.learner.step()
+            for _ in range(self._config.learner.fetch_batches):
+                if not self.learner.step():
+                    break
             self._evaluate(orders.evaluate_now)
         return [
-            *(reports.from_actor(index, actor) for index, actor in enumerate(self.actors)),
+            *(reports.from_actor(i, self._incarnation, a) for i, a in enumerate(self.actors)),
             reports.from_learner(self.learner, self._acting_s),
             *([reports.from_evaluator(self._evaluator)] if self._evaluator else []),
         ]
 
-    def pause(self) -> list[Report]:
+    def pause(self, finish: bool) -> list[Report]:
+        for actor in self.actors if finish else []:
+            actor.finish(_DRAIN_S)
         return []
 
-    def save_learner(self, frames: int) -> tuple[bytes, bytes]:
-        return self.learner.trainer.save(), self.learner.publisher.policy_file(frames)
+    def save_learner(self, frames: int) -> SavedLearner:
+        return reports.save(self.learner, frames)
 
     @property
     def _steps(self) -> int:

@@ -1,5 +1,6 @@
 """`train`: the control plane of a run, from the settings to the final evaluation."""
 
+import contextlib
 import json
 import logging
 import time
@@ -9,14 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from apex_core.config import Config
-from apex_core.errors import RunError, unknown
+from apex_core.errors import RunError, UsageError, unknown
+from apex_core.memory import gigabytes
 from apex_core.replay.protocol import ReplayError
 from apex_core.spec import GameSpec
-from apex_dqn import checkpoints, preflight, status
+from apex_dqn import access, preflight, resources, status
+from apex_dqn.access import Access
+from apex_dqn.checkpoints import Checkpoint, Checkpoints
 from apex_dqn.cluster import Launch, Role
 from apex_dqn.display import Show, display
+from apex_dqn.files import write_json
 from apex_dqn.progress import Counters, Progress, Row
-from apex_dqn.run_folder import RunFolder, default_path, write_json
+from apex_dqn.run_folder import RunFolder, default_path
 from apex_dqn.settings import SHORTHANDS, resolve
 from apex_dqn.signals import Stop, StopRequested, stop_on_signals
 from apex_dqn.supervisor import Supervisor
@@ -38,6 +43,7 @@ def train(
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     run_dir: str | Path | None = None,
+    fresh_replay: bool = False,
     quiet: bool = False,
     **flags: Any,
 ) -> TrainResult:
@@ -46,7 +52,7 @@ def train(
     `config` is a TOML file, and `settings` overrides it by dotted name: `{"env.games": 64}`.
     The other keywords are the command's flags: `preset`, `seed`, `protocol`, `frames`, `minutes`,
     `until_score`, `actors`, `shards`, `samples_per_insert`, `device`, `redis`, `ray`, `replay`,
-    `inline`, `init_from`, and `evaluate=False` for `--no-eval`.
+    `inline`, `init_from`, `fresh_replay`, and `evaluate=False` for `--no-eval`.
 
     Raises UsageError for bad input, and RunError if the run fails.
     """
@@ -59,22 +65,23 @@ def train(
             overrides[SHORTHANDS[name]] = value
     resolved = resolve(game, Path(config) if config else None, overrides)
     folder = RunFolder(Path(run_dir).expanduser() if run_dir else default_path(resolved))
-    spec = preflight.check(resolved, resuming=folder.checkpoints.exists())
-    token = preflight.token(resolved)
+    spec = preflight.check(resolved, folder.checkpoints)
+    keys = access.gather(resolved.placement)
     with (
         stop_on_signals() as stop,
         folder.claim(resolved),
         display(folder.logs / "train.log", quiet) as show,
     ):
-        return _Run(resolved, spec, token, folder, stop, show, began).run()
+        return _Run(resolved, spec, keys, folder, fresh_replay, stop, show, began).run()
 
 
 @dataclass
 class _Run:
     config: Config
     spec: GameSpec
-    token: str
+    access: Access
     folder: RunFolder
+    fresh_replay: bool
     stop: Stop
     show: Show
     began: float
@@ -83,16 +90,19 @@ class _Run:
 
     def run(self) -> TrainResult:
         _log.info(f"Run folder: {self.folder.path}")
-        score = None
+        supervisor, score = self._prepare(), None
         try:
-            self._train()
+            if supervisor:
+                self._set_state("starting")
+                supervisor.run()
             self.stop.check()
             score = self._final_evaluation() if self.config.placement.evaluate else None
         except StopRequested:
             _log.info("Stopped. The same command resumes the run.")
         except Exception as error:
             _log.debug("The run failed.", exc_info=True)
-            self._set_state("failed")
+            with contextlib.suppress(RunError):  # The disk may be full.
+                self._set_state("failed")
             if isinstance(error, ReplayError | OSError):
                 raise RunError(str(error)) from error
             raise
@@ -100,20 +110,43 @@ class _Run:
         self._set_state(state)
         return TrainResult(self.folder.path, state, self._row["frames"], score)
 
-    def _train(self) -> None:
-        checkpoint = checkpoints.newest(self.folder.checkpoints)
+    def _prepare(self) -> Supervisor | None:
+        """None if there is no training left to do."""
+        checkpoints = Checkpoints(self.folder.checkpoints)
+        checkpoint = checkpoints.resume()
         start = Counters.model_validate(checkpoint.manifest.metrics if checkpoint else {})
         progress = Progress(self.config, self.spec.frames_per_step, start, self.began)
         self._row = checkpoint.manifest.metrics if checkpoint else progress.first_metrics()
         if checkpoint and progress.budget_reached:
             _log.info("This run has reached its budget. A larger one would resume it.")
-            return
+            return None
+        is_fresh = bool(checkpoint and checkpoint.lost_snapshot)
         if checkpoint:
-            _log.info(f"Resuming at {progress.frames:,} frames.")
-        self._set_state("starting")
-        run_id, incarnation = self.folder.next_incarnation()
-        launch = Launch(self.config, self.spec, run_id, incarnation, start.steps, self.token)
-        Supervisor(launch, self.folder, checkpoint, progress, self.stop, self._announce).run()
+            self._check_replay(checkpoint)
+            how = ", with a fresh replay" if is_fresh else ""
+            _log.info(f"Resuming at {progress.frames:,} frames{how}.")
+        run_id, incarnation = self.folder.note_start(progress.frames, is_fresh)
+        launch = Launch(self.config, self.spec, run_id, incarnation, start.steps, self.access)
+        sizes = checkpoint.manifest.record_sizes if checkpoint else {}
+        return Supervisor(
+            launch, self.folder, checkpoints, sizes, progress, self.stop, self._announce
+        )
+
+    def _check_replay(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.lost_snapshot:
+            if not self.fresh_replay:
+                raise UsageError(
+                    f"the replay snapshot {checkpoint.lost_snapshot} is missing or damaged; "
+                    "restore it, or pass --fresh-replay to go on from an empty replay"
+                )
+        elif not self.config.placement.replay_memory_gb:
+            saved = checkpoint.manifest.metrics["replay_bytes"]
+            budget = resources.replay_budget(self.config, self.spec)
+            if budget and saved > budget:
+                raise UsageError(
+                    f"the saved replay needs {gigabytes(saved)} of memory, and its budget here is "
+                    f"{gigabytes(budget)}; set placement.replay_memory_gb"
+                )
 
     def _final_evaluation(self) -> float:
         if not self.folder.final_eval.exists():
@@ -122,7 +155,7 @@ class _Run:
             self._set_state("evaluating")
             episodes = self.config.eval.final_episodes
             _log.info(f"Evaluating the policy on {episodes} new games.")
-            policy = load_policy(self.folder.policy)
+            policy = load_policy(self.folder.policy, allow_import=True)
             scores = score_policy(policy, episodes, self.config.seed, self.stop.check)
             write_json(self.folder.final_eval, asdict(scores))
         mean: float = json.loads(self.folder.final_eval.read_text())["mean"]

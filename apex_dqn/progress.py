@@ -26,7 +26,9 @@ class Counters(BaseModel):
     """The part of a metrics row that carries over to a resumed run."""
 
     steps: int = 0
-    updates: int = 0
+    updates: int = 0  # All that were made, including those below.
+    lost_updates: int = 0  # Undone when a learner went back to its checkpoint.
+    restarts: int = 0
     wall_s: float = 0
     score: float | None = None
     score_frames: int | None = None
@@ -41,7 +43,8 @@ class Progress:
         self._began = began
         self._score, self._score_frames = start.score, start.score_frames
         self._actors: dict[int, ActorReport] = {}
-        self._learner = LearnerReport(start.updates, None, None, True, 0, 0)
+        self._steps, self._updates, self._restarts = start.steps, start.updates, start.restarts
+        self._learner = LearnerReport(updates=start.updates - start.lost_updates)
         self._train_scores: deque[float] = deque(maxlen=_TRAIN_SCORE_GAMES)
         self._history: deque[tuple[Counters, LearnerReport]] = deque()
         actor = config.actor
@@ -51,8 +54,10 @@ class Progress:
     @property
     def counters(self) -> Counters:
         return Counters(
-            steps=self._start.steps + sum(report.steps for report in self._actors.values()),
-            updates=self._learner.updates,
+            steps=self._steps,
+            updates=self._updates,
+            lost_updates=self._updates - self._learner.updates,
+            restarts=self._restarts,
             wall_s=self._start.wall_s + time.monotonic() - self._began,
             score=self._score,
             score_frames=self._score_frames,
@@ -60,7 +65,7 @@ class Progress:
 
     @property
     def frames(self) -> int:
-        return self.counters.steps * self._frames_per_step
+        return self._steps * self._frames_per_step
 
     @property
     def budget_reached(self) -> bool:
@@ -69,18 +74,27 @@ class Progress:
     def orders(self) -> Orders:
         frames_left = (self._config.budget.frames or math.inf) - self.frames
         promising = self._reaches_target(self._train_score())
-        return Orders(self.frames, frames_left / self._frames_per_step, promising)
+        return Orders(
+            self.frames,
+            (0 if self.budget_reached else frames_left) / self._frames_per_step,
+            promising,
+        )
 
     def add(self, report: Report) -> list[Row]:
         """Returns a row for each game that the report finished."""
         rows = []
         match report:
             case ActorReport():
-                self._actors[report.actor] = report
+                last, self._actors[report.actor] = self._actors.get(report.actor), report
+                counted = last.steps if last and last.incarnation == report.incarnation else 0
+                self._steps += report.steps - counted
                 greedy = (e for e in report.episodes if e.epsilon <= self._near_greedy)
                 self._train_scores.extend(episode.score for episode in greedy)
                 rows = _episode_rows(report.episodes, self.frames, "actor")
             case LearnerReport():
+                is_new = report.incarnation != self._learner.incarnation
+                counted = report.first_update if is_new else self._learner.updates
+                self._updates += report.updates - counted
                 self._learner = report
             case EvaluatorReport():
                 for episodes, frames, policy in report.results:
@@ -91,9 +105,11 @@ class Progress:
                         self.winning_policy = policy if self._reaches_target(self._score) else None
         return rows
 
-    def metrics(self, shards: Sequence[Status]) -> Row:
+    def metrics(self, shards: Sequence[Status], restarts: int = 0) -> Row:
+        """`shards` are those in service, and `restarts` are of roles since this start."""
+        self._restarts = self._start.restarts + restarts
         now, learner = self.counters, self._learner
-        lags = [max(0, now.updates - report.weights_update) for report in self._actors.values()]
+        lags = [max(0, learner.updates - report.weights_update) for report in self._actors.values()]
         rates = self._rates(now)
         return {
             "frames": now.steps * self._frames_per_step,
@@ -108,6 +124,9 @@ class Progress:
             "replay_bytes": sum(shard.bytes for shard in shards),
             "replay_evicted_for_bytes": sum(shard.evicted_for_bytes for shard in shards),
             "stale_priority_updates": sum(shard.stale_updates for shard in shards),
+            "shards_serving": len(shards),
+            "restarts": now.restarts,
+            "lost_updates": now.lost_updates,
             "loss": learner.loss,
             "q_value": learner.q_value,
             "policy_lag_updates": statistics.fmean(lags) if lags else None,
@@ -130,6 +149,8 @@ class Progress:
         then, learner = self._history[0]
         seconds = now.wall_s - then.wall_s or math.inf
         steps, updates = now.steps - then.steps, now.updates - then.updates
+        if learner.incarnation != self._learner.incarnation:
+            learner = LearnerReport()
         waits = {
             "actors": self._learner.waited_for_actors_s - learner.waited_for_actors_s,
             "replay": self._learner.waited_for_replay_s - learner.waited_for_replay_s,

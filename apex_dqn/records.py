@@ -1,5 +1,6 @@
 """The records that grow as a run goes on: metrics, episodes and their TensorBoard curves."""
 
+import contextlib
 import json
 import os
 import time
@@ -10,6 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from apex_dqn.files import writing
 from apex_dqn.progress import Row
 
 METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
@@ -21,6 +23,7 @@ class Records:
     """Opens the records as they were at a checkpoint, so that no stretch appears twice."""
 
     def __init__(self, folder: Path, sizes: Mapping[str, int], frames: int) -> None:
+        self._folder = folder
         self._files = {name: (folder / name).open("ab") for name in (METRICS, EPISODES)}
         for name, file in self._files.items():
             file.truncate(min(sizes.get(name, 0), file.tell()))
@@ -42,21 +45,24 @@ class Records:
             self._plot(row["score_frames"], {"score": row["score"]})
 
     def sizes(self) -> dict[str, int]:
-        for file in self._files.values():
-            os.fsync(file.fileno())
+        for name, file in self._files.items():
+            with writing(self._folder / name):
+                os.fsync(file.fileno())
         return {name: file.tell() for name, file in self._files.items()}
 
     def close(self) -> None:
-        self._curves.close()
-        for file in self._files.values():
-            file.close()
+        for file in (self._curves, *self._files.values()):
+            with contextlib.suppress(OSError):  # A full disk has been reported already.
+                file.close()
 
     def _append(self, name: str, rows: Iterable[Row]) -> None:
-        self._files[name].write("".join(json.dumps(row) + "\n" for row in rows).encode())
-        self._files[name].flush()
+        with writing(self._folder / name):
+            self._files[name].write("".join(json.dumps(row) + "\n" for row in rows).encode())
+            self._files[name].flush()
 
     def _plot(self, frames: int, row: Row) -> None:
         numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
         values = [Summary.Value(tag=name, simple_value=value) for name, value in numbers.items()]
         event = Event(wall_time=time.time(), step=frames, summary=Summary(value=values))
-        self._curves.add_event(event)
+        with writing(self._folder / "tensorboard"):
+            self._curves.add_event(event)

@@ -4,13 +4,13 @@ import torch
 
 from apex_actors.actor import Actor
 from apex_actors.evaluator import Evaluator
-from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport
+from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, SavedLearner
 from apex_learner.learner import Learner
 
 
-def from_actor(index: int, actor: Actor) -> ActorReport:
+def from_actor(index: int, incarnation: int, actor: Actor) -> ActorReport:
     episodes, actor.episodes = actor.episodes, []
-    return ActorReport(index, actor.steps, episodes, actor.version.update)
+    return ActorReport(index, incarnation, actor.steps, episodes, actor.version.update)
 
 
 def from_evaluator(evaluator: Evaluator) -> EvaluatorReport:
@@ -20,13 +20,20 @@ def from_evaluator(evaluator: Evaluator) -> EvaluatorReport:
 
 def from_learner(learner: Learner, waited_for_actors_s: float) -> LearnerReport:
     return LearnerReport(
+        learner.publisher.incarnation,
+        learner.first_update,
         learner.trainer.updates,
         learner.loss,
         learner.q_value,
         learner.feed.limiter.warming_up,
         waited_for_actors_s,
         learner.feed.waited_s,
+        learner.publisher.failure,
     )
+
+
+def save(learner: Learner, frames: int) -> SavedLearner:
+    return SavedLearner(learner.trainer.save(), learner.publisher.policy_file(frames))
 
 
 def describe_device(learner: Learner) -> str:

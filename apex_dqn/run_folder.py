@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
-import os
 import re
 import secrets
 import subprocess
@@ -14,11 +13,16 @@ from typing import Any
 
 import filelock
 import tomli_w
+from pydantic import BaseModel
 
 from apex_core.config import Config
-from apex_core.errors import UsageError
+from apex_core.errors import UsageError, check_format
 from apex_core.policy_file import POLICY_FILE
+from apex_dqn.access import without_password
+from apex_dqn.files import write_json, write_whole
 from apex_dqn.settings import read_config
+
+FORMAT = 1
 
 _PACKAGES = ("apex-dqn", "ale-py", "grpcio", "gymnasium", "numba", "numpy", "ray", "torch")
 
@@ -30,23 +34,14 @@ def default_path(config: Config) -> Path:
     return Path("runs", f"{game}-{config.preset}-s{config.seed}-{digest}")
 
 
-def write_whole(path: Path, data: bytes, durable: bool = True) -> None:
-    """A reader finds the old content or the new, never a part. `durable`: after a power cut too."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    partial.replace(path)
+class Identity(BaseModel):
+    """`run.json`."""
 
-
-def write_json(path: Path, value: Any, durable: bool = True) -> None:
-    write_whole(path, json.dumps(value, indent=2).encode() + b"\n", durable)
-
-
-def without_password(url: str) -> str:
-    return re.sub(r"password=[^&]*", "", re.sub(r"(://[^:@/]*):.*@", r"\1@", url))
+    format: int = FORMAT
+    id: str
+    incarnations: int = 0
+    has_checkpoints: bool = False
+    starts: list[dict[str, Any]] = []
 
 
 class RunFolder:
@@ -58,7 +53,6 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.logs = path / "logs"
         self._identity = path / "run.json"
-        self._saved = path / ".saved"
         self._lock = path / ".lock"
 
     @contextlib.contextmanager
@@ -75,34 +69,59 @@ class RunFolder:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from None
         try:
             self._check_same_run(config)  # Another run may have come and gone meanwhile.
-            if not self._identity.exists():
-                write_json(self._identity, {"id": secrets.token_hex(8), "starts": []})
+            if self._identity.exists():
+                self._record = self._read_identity()
+            else:
+                self._record = Identity(id=secrets.token_hex(8))
+                self._write_identity()
             self._write_config(config)
             self.logs.mkdir(exist_ok=True)
             yield
         finally:
             lock.release()
 
-    def next_incarnation(self) -> tuple[str, int]:
-        """The run's id, and a number that no earlier start has had. It is saved before its use."""
-        identity = json.loads(self._identity.read_text())
+    def note_start(self, frames: int, fresh_replay: bool) -> tuple[str, int]:
+        """Returns the run's id, and this start's incarnation."""
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-        identity["starts"].append({"versions": versions, "commit": _commit()})
-        write_json(self._identity, identity)
-        return identity["id"], len(identity["starts"])
+        start = {"frames": frames, "fresh_replay": fresh_replay}
+        self._record.starts.append(start | {"versions": versions, "commit": _commit()})
+        return self._record.id, self.next_incarnation()
+
+    def next_incarnation(self) -> int:
+        """A number that no earlier start of any role has had. It is saved before it is used."""
+        self._record.incarnations += 1
+        self._write_identity()
+        return self._record.incarnations
 
     def note_checkpoint(self) -> None:
-        self._saved.touch()
+        if not self._record.has_checkpoints:
+            self._record.has_checkpoints = True
+            self._write_identity()
+
+    def _read_identity(self) -> Identity:
+        damaged = UsageError(f"{self._identity} is damaged")
+        try:
+            fields = json.loads(self._identity.read_bytes())
+        except ValueError:
+            raise damaged from None
+        check_format(self._identity, fields, FORMAT)
+        try:
+            return Identity.model_validate(fields)
+        except ValueError:
+            raise damaged from None
+
+    def _write_identity(self) -> None:
+        write_json(self._identity, self._record.model_dump())
 
     def _check_same_run(self, config: Config) -> None:
-        if self._saved.exists() and not any(self.checkpoints.glob("*")):
+        if not self._identity.exists():
+            if any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+                raise UsageError(f"{self.path} is not empty, and is not a run folder")
+        elif self._read_identity().has_checkpoints and not any(self.checkpoints.glob("*/*.json")):
             raise UsageError(
                 f"the checkpoints of {self.path} are gone, and starting again would overwrite its "
                 "records; choose another --run-dir"
             )
-        if not self._identity.exists():
-            if any(not entry.name.startswith(".") for entry in self.path.glob("*")):
-                raise UsageError(f"{self.path} is not empty, and is not a run folder")
         elif self.config.exists():
             old, new = read_config(self.config).learning_settings(), config.learning_settings()
             if changes := [

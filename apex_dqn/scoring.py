@@ -9,7 +9,7 @@ from apex_actors import catalog
 from apex_actors.evaluation import Evaluation, evaluation_games
 from apex_core import seeds
 from apex_core.errors import UsageError
-from apex_core.nn.policy import Policy
+from apex_core.nn.policy import Policy, untrusted
 from apex_core.policy_file import POLICY_FILE
 from apex_dqn.atari57 import human_normalized
 
@@ -27,10 +27,10 @@ class Scores:
     frames: int  # That the policy was trained for.
 
 
-def load_policy(path: str | Path) -> Policy:
-    """A policy file, or the newest policy of a run folder."""
+def load_policy(path: str | Path, allow_import: bool = False) -> Policy:
+    """A policy file, or a run folder's newest. `allow_import` trusts it to name a torso."""
     path = Path(path).expanduser()
-    return Policy.from_file(path / POLICY_FILE if path.is_dir() else path)
+    return Policy.from_file(path / POLICY_FILE if path.is_dir() else path, "fp32", allow_import)
 
 
 def evaluate(
@@ -43,11 +43,17 @@ def evaluate(
     """Play whole games with a saved policy: under its training protocol, unless one is given."""
     if episodes < 1 or seed < 0:
         raise UsageError("episodes must be at least 1, and the seed at least 0")
-    policy = load_policy(path)
+    policy = load_policy(path, allow_import)
     env = policy.info.env
     if ":" in env.game and not allow_import:
-        raise UsageError(f"playing {env.game} imports a module; pass --allow-import to trust it")
-    catalog.resolve(env.game)
+        raise untrusted(Path(path), env.game)
+    game, implied = catalog.resolve(env.game)
+    if (
+        game != env.game
+        or (implied == "gymnasium") != (env.protocol == "gymnasium")
+        or catalog.make_games(env, 1).spec != policy.info.spec
+    ):
+        raise UsageError(f"{path} does not fit the game that it names, {env.game!r}")
     if protocol not in (None, env.protocol):
         if {protocol, env.protocol} != {"sticky", "noop"}:
             raise UsageError(f"{env.game} cannot be played under the protocol {protocol!r}")

@@ -1,61 +1,90 @@
 """One start of a run: bring up the roles, keep them working, record, save."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from apex_core import seeds
-from apex_core.errors import UsageError
-from apex_core.replay.protocol import ReplayError
-from apex_core.weights import NO_VERSION
-from apex_dqn import checkpoints
-from apex_dqn.checkpoints import Checkpoint
-from apex_dqn.cluster import Cluster, Launch, LearnerStart, Report, Role
+from apex_dqn import resources
+from apex_dqn.checkpoints import Checkpoints
+from apex_dqn.cluster import (
+    Cluster,
+    EvaluatorReport,
+    Launch,
+    LearnerReport,
+    LearnerStart,
+    Recovery,
+    Report,
+    Role,
+)
+from apex_dqn.notices import Notices
+from apex_dqn.outages import GaveUpError, Outage
+from apex_dqn.policies import Policies
 from apex_dqn.progress import Progress, Row
 from apex_dqn.records import Records
-from apex_dqn.run_folder import RunFolder, write_whole
+from apex_dqn.replay_keeper import ReplayKeeper
+from apex_dqn.run_folder import RunFolder
 from apex_dqn.signals import Stop
 
 _POLICY_PERIOD_S = 20
+_REPLAY_PERIOD_S = 1
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclasses.dataclass
 class Supervisor:
     launch: Launch
     folder: RunFolder
-    checkpoint: Checkpoint | None
+    checkpoints: Checkpoints
+    record_sizes: dict[str, int]  # At the checkpoint that is resumed.
     progress: Progress
     stop: Stop
     announce: Callable[[Row, list[Role]], None]
 
     def run(self) -> None:
         """Train until the budget is reached or a stop is requested, and then save."""
-        placement = self.launch.config.placement
         with contextlib.ExitStack() as stack:
-            self._cluster = self._start_cluster(stack)
-            self._start_replay()
-            self._start_roles()
-            sizes = self.checkpoint.manifest.record_sizes if self.checkpoint else {}
-            self._records = Records(self.folder.path, sizes, self.progress.frames)
-            stack.callback(self._records.close)
-            self.folder.final_eval.unlink(missing_ok=True)
+            self._start(stack)
+            try:
+                self._train()
+            except GaveUpError:
+                self._save(last=True)
+                raise
+            self._save(last=True)
 
-            chores = [
-                _every(placement.metrics_period_s, self._record_metrics),
-                _every(_POLICY_PERIOD_S, self._save_published_policy),
-                _every(placement.checkpoint_period_s, self._save),
-            ]
-            self._record_metrics()
-            while not (self.progress.budget_reached or self.stop.state):
-                for chore in chores:
-                    next(chore)
-                self._take(self._cluster.advance(self.progress.orders()))
-            self._save()
+    def _start(self, stack: contextlib.ExitStack) -> None:
+        config, spec = self.launch.config, self.launch.spec
+        # Entered first, so that it waits for its jobs only once the shards have gone.
+        executor = stack.enter_context(ThreadPoolExecutor(2 * config.placement.shard_count))
+        cluster = self._cluster = self._start_cluster(stack)
+        self._replay = ReplayKeeper(
+            self.launch,
+            cluster.shards,
+            self.checkpoints,
+            resources.replay_budget(config, spec),
+            self.folder.next_incarnation,
+            self.stop.check,
+            executor,
+        )
+        self._replay.start()
+        device = cluster.start_roles(self._learner_start())
+        _log.info(
+            f"Learner: {device}. Actors: {cluster.placement.actors}, playing {config.env.games} "
+            f"games. Replay shards: {len(cluster.shards)}."
+        )
+        if idle := cluster.placement.idle_cpus:
+            _log.info(f"{idle} CPUs have no game to play; raise env.games, or try --preset apex.")
+
+        self._policies = Policies(self.folder.path, cluster.weight_store)
+        self._notices = Notices(config, spec, self.folder.checkpoints)
+        self._store_outage = Outage("the weight store", config.placement.outage_timeout_s)
+        self._records = Records(self.folder.path, self.record_sizes, self.progress.frames)
+        stack.callback(self._records.close)
+        self.folder.final_eval.unlink(missing_ok=True)
 
     def _start_cluster(self, stack: contextlib.ExitStack) -> Cluster:
         placement = self.launch.config.placement
@@ -69,66 +98,72 @@ class Supervisor:
         stack.enter_context(running_ray(placement.ray, self.folder.logs))
         from apex_dqn.on_ray.cluster import RayCluster
 
-        return stack.enter_context(contextlib.closing(RayCluster(self.launch, self.stop.check)))
+        recovery = Recovery(self._next_launch, self._learner_start)
+        cluster = RayCluster(self.launch, recovery, self.stop.check)
+        return stack.enter_context(contextlib.closing(cluster))
 
-    def _start_replay(self) -> None:
-        launch, config, shards = self.launch, self.launch.config, self._cluster.shards
-        random = seeds.generator(config.seed, seeds.Stream.SHARD, launch.incarnation)
-        # With a limiter, nothing gets in until the learner allows it.
-        allowance = None if config.replay.samples_per_insert is None else 0
-        for index, shard in enumerate(shards):
-            capacity = len(range(index, config.replay.capacity, len(shards)))
-            seed = int(random.integers(2**63))
-            try:
-                shard.configure(capacity, config.replay.alpha, seed, launch.incarnation, allowance)
-            except ReplayError as error:
-                raise UsageError(str(error)) from None
-        if self.checkpoint:
-            self.checkpoint.restore_replay(shards)
+    def _train(self) -> None:
+        placement = self.launch.config.placement
+        chores = [
+            _every(_REPLAY_PERIOD_S, self._replay.tend),
+            _every(placement.metrics_period_s, self._record_metrics),
+            _every(_POLICY_PERIOD_S, self._policies.save_published),
+            _every(placement.checkpoint_period_s, self._save),
+        ]
+        self._record_metrics()
+        while not (self.stop.state or (self.progress.budget_reached and self._cluster.has_learner)):
+            for chore in chores:
+                next(chore)
+            self._take(self._cluster.advance(self.progress.orders()))
 
-    def _start_roles(self) -> None:
-        config, cluster = self.launch.config, self._cluster
-        start = LearnerStart()
-        if self.checkpoint:
-            start = LearnerStart(state=self.checkpoint.learner_state())
-        elif config.learner.init_from:
-            start = LearnerStart(policy=Path(config.learner.init_from).read_bytes())
-        device = cluster.start_roles(start)
-        _log.info(
-            f"Learner: {device}. Actors: {cluster.placement.actors}, playing {config.env.games} "
-            f"games. Replay shards: {len(cluster.shards)}."
-        )
-        if idle := cluster.placement.idle_cpus:
-            _log.info(f"{idle} CPUs have no game to play; raise env.games, or try --preset apex.")
+    def _next_launch(self) -> Launch:
+        incarnation, steps = self.folder.next_incarnation(), self.progress.counters.steps
+        return dataclasses.replace(self.launch, incarnation=incarnation, steps=steps)
+
+    def _learner_start(self) -> LearnerStart:
+        if state := self.checkpoints.learner_state():
+            return LearnerStart(state=state)
+        first_policy = self.launch.config.learner.init_from
+        return LearnerStart(policy=Path(first_policy).read_bytes() if first_policy else None)
 
     def _take(self, reports: list[Report]) -> None:
         self._records.add_episodes(row for report in reports for row in self.progress.add(report))
+        for report in reports:
+            if isinstance(report, EvaluatorReport):
+                for evaluated in report.results:
+                    self._policies.keep_if_best(evaluated)
+            elif isinstance(report, LearnerReport):
+                self._store_outage.note(report.publish_failure)
 
     def _record_metrics(self) -> Row:
-        row = self.progress.metrics([shard.stats() for shard in self._cluster.shards])
+        roles = [
+            role._replace(restarts=self._replay.returns[role.index]) if role.pid is None else role
+            for role in self._cluster.roles
+        ]
+        row = self.progress.metrics(self._replay.look(), sum(role.restarts for role in roles))
         self._records.add_metrics(row)
-        self.announce(row, self._cluster.roles)
+        self._notices.check(row)
+        self.announce(row, roles)
         return row
 
-    def _save_published_policy(self) -> None:
-        if weights := self._cluster.weight_store.fetch_newer(NO_VERSION):
-            write_whole(self.folder.policy, weights.policy)
-
-    def _save(self) -> None:
-        self._take(self._cluster.pause())
+    def _save(self, last: bool = False) -> None:
+        self._take(self._cluster.pause(finish=last))
+        saved = self._cluster.save_learner(self.progress.frames)
         row = self._record_metrics()
-        state, policy = self._cluster.save_learner(self.progress.frames)
-        write_whole(self.folder.policy, self.progress.winning_policy or policy)
-        shards = self._cluster.shards
-        checkpoints.save(self.folder.checkpoints, state, shards, row, self._records.sizes())
+        state, policy = saved or (None, None)
+        self.checkpoints.save(state, self._replay.snapshots(), row, self._records.sizes())
         self.folder.note_checkpoint()
+        if policy := self.progress.winning_policy or policy:
+            self._policies.save(policy)
+        else:
+            self._policies.save_published()
 
 
 def _every(period_s: float, chore: Callable[[], object]) -> Iterator[None]:
-    """Each `next` does the chore if a period has passed since it was last done."""
+    """Each `next` does the chore if it is due. A slow one still leaves half a period for others."""
     due = time.monotonic() + period_s
     while True:
-        if time.monotonic() >= due:
+        if (start := time.monotonic()) >= due:
             chore()
-            due = time.monotonic() + period_s
+            due = max(start + period_s, time.monotonic() + period_s / 2)
         yield

@@ -23,9 +23,11 @@ from apex_core import chunks
 from apex_core.arrays import Array
 from apex_core.chunks import Chunks
 from apex_core.priorities import absolute_error
-from apex_core.replay.client import GrpcTransport, ShardClient
+from apex_core.replay.client import ShardClient
+from apex_core.replay.transport import GrpcTransport
 from apex_core.weights import MemoryWeightStore, Version
 from apex_dqn import status
+from apex_dqn.access import Access
 from apex_dqn.assembly import Assembly
 from apex_dqn.cluster import Launch
 from apex_dqn.placement import Placement
@@ -38,7 +40,9 @@ def apex_launch(game: str, settings: Mapping[str, Any] | None = None) -> Launch:
     """The `apex` preset, with the limiter off."""
     base = {"preset": "apex", "replay.samples_per_insert": "off"}
     config = resolve(game, None, base | dict(settings or {}))
-    return Launch(config, make_games(config.env, 1).spec, "bench", 1, 0, secrets.token_hex())
+    return Launch(
+        config, make_games(config.env, 1).spec, "bench", 1, 0, Access(secrets.token_hex())
+    )
 
 
 class Recording(NamedTuple):
@@ -93,7 +97,7 @@ class Served(NamedTuple):
 def serve(launch: Launch, count: int) -> Iterator[Served]:
     """Shards in processes of their own."""
     command = [*APEX, "replay-server", "--listen", "127.0.0.1:0"]
-    environment = os.environ | {"APEX_TOKEN": launch.token}
+    environment = os.environ | {"APEX_TOKEN": launch.access.token}
     with contextlib.ExitStack() as stack:
         servers = []
         for _ in range(count):
@@ -101,7 +105,9 @@ def serve(launch: Launch, count: int) -> Iterator[Served]:
             servers.append(stack.enter_context(server))
             stack.callback(server.terminate)
         addresses = [server.stdout.readline().split()[-1] for server in servers]
-        transports = [GrpcTransport(address, launch.token, launch.run_id) for address in addresses]
+        transports = [
+            GrpcTransport(address, launch.access.token, launch.run_id) for address in addresses
+        ]
         shards = [ShardClient(transport, launch.chunk_spec) for transport in transports]
         served = Served(launch, shards, [server.pid for server in servers])
         served.empty()

@@ -12,6 +12,7 @@ from apex_core.chunks import PLAYED, ChunkSpec
 from apex_core.replay.client import ShardClient
 from apex_core.spec import ObservationSpec
 from apex_core.weights import Version
+from apex_dqn.access import Access
 from apex_dqn.cluster import Launch, LearnerStart, Orders
 from apex_dqn.inline_cluster import InlineCluster
 from apex_dqn.settings import resolve
@@ -52,8 +53,8 @@ def read_rows(path):
 
 
 def local_shard(spec=NUMBERS, capacity=1000, alpha=1.0, seed=0, max_bytes=None):
-    shard = ShardClient(functools.partial(ShardService(max_bytes).call, "run"), spec)
-    shard.configure(capacity, alpha, seed, incarnation=1, allowance=None)
+    shard = ShardClient(functools.partial(ShardService().call, "run"), spec)
+    shard.configure(capacity, alpha, seed, incarnation=1, allowance=None, max_bytes=max_bytes)
     return shard
 
 
@@ -84,7 +85,7 @@ def sample(shard, count):
 
 def make_launch(game="CartPole-v1", settings=None, incarnation=1):
     config = resolve(game, None, TINY | {"placement.inline": True} | (settings or {}))
-    return Launch(config, make_games(config.env, 1).spec, "run", incarnation, 0, "token")
+    return Launch(config, make_games(config.env, 1).spec, "run", incarnation, 0, Access("token"))
 
 
 def start_inline(game="CartPole-v1", settings=None, incarnation=1):

@@ -1,8 +1,23 @@
 """Tasks with known answers. Their ids start with `tests.toy_envs:`."""
 
+import os
+import time
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+
+def complain():
+    raise ArithmeticError("the toy broke")
+
+
+BREAKAGES = {
+    "raising": complain,
+    "exiting": lambda: os._exit(3),
+    "hanging": lambda: time.sleep(3600),
+    "nan": lambda: np.nan,
+}
 
 
 class Constant(gymnasium.Env):
@@ -11,8 +26,8 @@ class Constant(gymnasium.Env):
     observation_space = spaces.Box(0, 1, (1,))
     action_space = spaces.Discrete(2, start=5)
 
-    def __init__(self, terminates=False, breaks_after=np.inf):
-        self.terminates, self.steps_left = terminates, breaks_after
+    def __init__(self, terminates=False, breaks_after=np.inf, by="raising"):
+        self.terminates, self.steps_left, self.by = terminates, breaks_after, by
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -21,9 +36,8 @@ class Constant(gymnasium.Env):
     def step(self, action):
         assert action in self.action_space
         self.steps_left -= 1
-        if self.steps_left < 0:
-            raise ArithmeticError("the toy broke")
-        return np.ones(1, np.float32), 0.5, self.terminates, False, {}
+        reward = 0.5 if self.steps_left >= 0 else BREAKAGES[self.by]()
+        return np.ones(1, np.float32), reward, self.terminates, False, {}
 
 
 class Match(gymnasium.Env):
@@ -44,5 +58,7 @@ class Match(gymnasium.Env):
 
 gymnasium.register("Endless-v0", Constant, max_episode_steps=4)
 gymnasium.register("OneStep-v0", Constant, kwargs={"terminates": True})
-gymnasium.register("Breaks-v0", Constant, max_episode_steps=4, kwargs={"breaks_after": 50})
+for way in BREAKAGES:
+    breakage = {"breaks_after": 50, "by": way}
+    gymnasium.register(f"Breaks-{way}-v0", Constant, max_episode_steps=4, kwargs=breakage)
 gymnasium.register("Match-v0", Match, max_episode_steps=20)

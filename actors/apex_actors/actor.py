@@ -56,6 +56,12 @@ class Actor:
         self.steps += self._count
         return True
 
+    def finish(self, patience_s: float) -> None:
+        """Send every step that was played to replay. The actor cannot go on after this."""
+        values = self.policy.q_values(self.stacks.observations).max(1)
+        self.writer.add(self.cutter.flush(values, self.version))
+        self.writer.drain(patience_s)
+
     def _sync(self) -> None:
         if weights := self.weight_store.fetch_newer(self.version):
             self.policy.load(weights.policy)

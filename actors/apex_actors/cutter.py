@@ -7,6 +7,7 @@ from apex_core import chunks
 from apex_core.arrays import Array
 from apex_core.chunks import Chunks, ChunkSpec
 from apex_core.config import ReturnsConfig
+from apex_core.errors import RunError
 from apex_core.priorities import PriorityRule
 from apex_core.returns import fold
 from apex_core.weights import Version
@@ -66,10 +67,7 @@ class ChunkCutter:
 
         cut = []
         for row, value, frame in zip(outcome.ended, last_values, outcome.first_frames, strict=True):
-            steps = self._counts[row]
-            self._state_values[row, steps] = value
-            cut.append(self._pack(row, steps, steps, version))
-            self._counts[row] = 0
+            cut.append(self._pack_all(row, value, version))
             self._frames[row, : self._stack - 1] = 0
             self._frames[row, self._stack - 1] = frame
         for row in np.flatnonzero(self._counts == self._due + self._n).tolist():
@@ -77,6 +75,16 @@ class ChunkCutter:
             cut.append(self._pack(row, due, due + self._n - 1, version))
             self._drop(row, due)
         return cut
+
+    def flush(self, values: Array, version: Version) -> list[Chunks]:
+        """End every game here, as if by a time limit. `values` are of the states they are in."""
+        rows = np.flatnonzero(self._counts).tolist()
+        return [self._pack_all(row, values[row], version) for row in rows]
+
+    def _pack_all(self, row: int, last_value: float, version: Version) -> Chunks:
+        steps, self._counts[row] = self._counts[row], 0
+        self._state_values[row, steps] = last_value
+        return self._pack(row, steps, steps, version)
 
     def _pack(self, row: int, transitions: int, step_count: int, version: Version) -> Chunks:
         steps = self._steps[row, :step_count]
@@ -86,6 +94,8 @@ class ChunkCutter:
         returns, discounts = fold(padded[starts[:, None] + np.arange(self._n)], self._returns)
         next_values = self._state_values[row, np.minimum(starts + self._n, step_count)]
         errors = returns + discounts * next_values - self._action_values[row, :transitions]
+        if not (np.isfinite(errors).all() and np.isfinite(steps["reward"]).all()):
+            raise RunError("a reward or an action value is not finite")
         frames = self._frames[row, : step_count + self._stack]
         return chunks.pack(self._spec, frames, steps, self._priority_rule(errors), version)
 

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from apex_core import plugins
 from apex_core.config import NetworkConfig
 from apex_core.nn.pixels import channels_first, subtract
 from apex_core.spec import GameSpec, ObservationSpec
-
-_SMALLEST_IMAGE = 36  # The three convolutions leave nothing of a smaller one.
 
 
 class ConvTorso(nn.Module):
@@ -96,15 +95,16 @@ class QNetwork(nn.Module):
 
     def __init__(self, spec: GameSpec, config: NetworkConfig, bf16: bool = False) -> None:
         super().__init__()
-        units = config.hidden_units
-        features = 2 * units if config.dueling == "streams" else units
-        image = is_image(spec.observation)
-        self.torso = (ConvTorso if image else MlpTorso)(spec.observation, config, features)
+        units, features = config.hidden_units, config.features
+        built_in = ConvTorso if spec.observation.is_image else MlpTorso
+        torso = plugins.load(config.torso) if config.torso else built_in
+        self.torso: nn.Module = torso(spec.observation, config, features)
         self.norm = nn.LayerNorm(features) if config.layer_norm else nn.Identity()
         self.head = (nn.Linear if config.dueling == "off" else DuelingHead)(units, spec.actions)
         # Pixels are exact in bf16. Other observations are not, and an MLP is cheap anyway.
-        self.bf16 = bf16 and image
-        _initialise(self.torso, gain=1.0)
+        self.bf16 = bf16 and torso is ConvTorso
+        if torso is built_in:
+            _initialise(self.torso, gain=1.0)
         _initialise(self.head, gain=0.01)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -127,11 +127,6 @@ class QNetwork(nn.Module):
             for layer in list(self.torso.children())[1:]:
                 layer.bfloat16()
         return self.requires_grad_(False)
-
-
-def is_image(spec: ObservationSpec) -> bool:
-    is_plane = len(spec.shape) in (2, 3) and min(spec.shape[:2]) >= _SMALLEST_IMAGE
-    return is_plane and spec.dtype == "uint8"
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:

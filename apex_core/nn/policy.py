@@ -1,6 +1,5 @@
 """A Q-network ready to play, and its file."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -12,7 +11,7 @@ import torch
 from apex_core.arrays import Array
 from apex_core.errors import RunError, UsageError
 from apex_core.nn.networks import QNetwork, uses_bf16
-from apex_core.policy_file import METADATA_KEY, PolicyInfo, read_info
+from apex_core.policy_file import METADATA_KEY, PolicyInfo, info_of, read_info
 
 _SLICE = 64  # Larger batches push the activations out of a core's cache.
 
@@ -26,20 +25,27 @@ class Policy:
         self.network = QNetwork(info.spec, info.network, bf16).freeze()
 
     @classmethod
-    def from_file(cls, path: Path, precision: str = "fp32") -> Self:
-        policy = cls(read_info(path), precision)
+    def from_file(cls, path: Path, precision: str = "fp32", allow_import: bool = False) -> Self:
+        """The file may be a stranger's."""
+        info = read_info(path)
+        if info.network.torso and not allow_import:
+            raise untrusted(path, info.network.torso)
         try:
+            # Without memory at first: a small file could name a network that would take it all.
+            with torch.device("meta"):
+                needed = QNetwork(info.spec, info.network).state_dict().values()
+            if sum(tensor.nbytes for tensor in needed) > path.stat().st_size:
+                raise RuntimeError("the file is too small")
+            policy = cls(info, precision)
             policy.load(path.read_bytes())
-        except RuntimeError as error:
+        except (RuntimeError, TypeError, OverflowError, KeyError) as error:
             raise UsageError(f"the weights in {path} do not fit the network it names") from error
         return policy
 
     def load(self, file: bytes) -> None:
         """Take the weights of a policy file for the same network."""
         self.network.load_state_dict(safetensors.torch.load(file))
-        # safetensors reads metadata from paths only. It is in a JSON header, after its length.
-        header = json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])
-        self.info = PolicyInfo.model_validate_json(header["__metadata__"][METADATA_KEY])
+        self.info = info_of(file)
 
     @torch.inference_mode()
     def q_values(self, observations: Array) -> Array:
@@ -55,6 +61,10 @@ class Policy:
         """The greedy actions [batch]."""
         actions: Array = self.q_values(observations).argmax(1)
         return actions
+
+
+def untrusted(path: Path, name: str) -> UsageError:
+    return UsageError(f"{path} would import {name!r}; pass --allow-import if you trust it")
 
 
 def save_tensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]) -> bytes:

@@ -9,50 +9,17 @@ import numpy as np
 from apex_core import codec
 from apex_core.arrays import Array
 from apex_core.chunks import Chunks, ChunkSpec
-from apex_core.replay import protocol
 from apex_core.replay import replay_pb2 as pb
 from apex_core.replay.protocol import ReplayError
 
 # Takes a method's name and request, and returns its reply: over gRPC, or by a plain call.
 Transport = Callable[[str, Any], Any]
 
-_DEADLINE_S = 60
-
-
-class GrpcTransport:
-    def __init__(self, address: str, token: str, run_id: str) -> None:
-        options = (
-            *protocol.CHANNEL_OPTIONS,
-            ("grpc.enable_http_proxy", 0),  # Or $http_proxy would be sent the traffic.
-            ("grpc.max_reconnect_backoff_ms", 2000),
-        )
-        self._address = address
-        self._channel = grpc.insecure_channel(address, options)
-        self._metadata = (
-            (protocol.VERSION_KEY, protocol.VERSION),
-            (protocol.TOKEN_KEY, token),
-            (protocol.RUN_KEY, run_id),
-        )
-        self._methods = {
-            name: self._channel.unary_unary(
-                f"/{protocol.SERVICE.full_name}/{name}", request.SerializeToString, reply.FromString
-            )
-            for name, (request, reply) in protocol.METHODS.items()
-        }
-
-    def __call__(self, method: str, request: Any) -> Any:
-        try:
-            return self._methods[method](request, timeout=_DEADLINE_S, metadata=self._metadata)
-        except grpc.RpcError as error:
-            message = f"replay shard {self._address}: {error.details()}"
-            raise ReplayError(message, error.code()) from None
-
 
 class Drawn(NamedTuple):
     """Samples from one shard, with their frames still compressed."""
 
     status: pb.Status
-    incarnation: int
     counters: Array
     probabilities: Array
     windows: Array
@@ -67,7 +34,14 @@ class ShardClient:
         self._window_dtype = np.dtype((spec.step_dtype, (spec.n_step,)))
 
     def configure(
-        self, capacity: int, alpha: float, seed: int, incarnation: int, allowance: int | None
+        self,
+        capacity: int,
+        alpha: float,
+        seed: int,
+        incarnation: int,
+        allowance: int | None,
+        max_bytes: int | None = None,
+        shard_count: int = 1,
     ) -> None:
         request = pb.ConfigureRequest(
             chunk_spec=self.spec.model_dump_json(),
@@ -75,11 +49,15 @@ class ShardClient:
             alpha=alpha,
             seed=seed,
             incarnation=incarnation,
-            allowance=pb.Allowance(inserted=allowance),
+            allowance=allowance,
+            max_bytes=max_bytes,
+            shard_count=shard_count,
         )
         self._call("Configure", request)
 
-    def insert(self, chunks: Chunks, writer: int, incarnation: int, sequence: int) -> bool:
+    def insert(
+        self, chunks: Chunks, writer: int, incarnation: int, sequence: int, draining: bool = False
+    ) -> bool:
         """Returns False if the shard's allowance is used up."""
         request = pb.InsertRequest(
             writer=writer,
@@ -87,17 +65,16 @@ class ShardClient:
             sequence=sequence,
             chunks=chunks.data,
             priorities=chunks.priorities.astype(np.float32).tobytes(),
+            draining=draining,
         )
         return bool(self._call("Insert", request).stored)
 
-    def sample(self, count: int, allowance: int | None = None) -> Drawn:
-        renewal = None if allowance is None else pb.Allowance(inserted=allowance)
-        reply = self._call("Sample", pb.SampleRequest(count=count, allowance=renewal))
+    def sample(self, count: int, allowance: pb.Allowance | None = None) -> Drawn:
+        reply = self._call("Sample", pb.SampleRequest(count=count, allowance=allowance))
         status = pb.Status()
         status.CopyFrom(reply.status)  # A sub-message would keep the whole reply in memory.
         return Drawn(
             status,
-            reply.incarnation,
             np.frombuffer(reply.counters, np.int64).reshape(count),
             np.frombuffer(reply.probabilities, np.float64).reshape(count),
             np.frombuffer(reply.windows, self._window_dtype).reshape(count, self.spec.n_step),
@@ -129,8 +106,8 @@ class ShardClient:
         )
         self._call("Update", request)
 
-    def allow(self, allowance: int | None) -> pb.Status:
-        status: pb.Status = self._call("Allow", pb.Allowance(inserted=allowance))
+    def allow(self, allowance: pb.Allowance) -> pb.Status:
+        status: pb.Status = self._call("Allow", allowance)
         return status
 
     def stats(self) -> pb.Status:

@@ -1,7 +1,8 @@
 """What both ends of a replay connection must agree on, besides `replay.proto`."""
 
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import grpc
 
@@ -10,7 +11,9 @@ from apex_core.replay import replay_pb2
 
 VERSION = "1"
 VERSION_KEY, TOKEN_KEY, RUN_KEY = "apex-protocol", "apex-token", "apex-run"
-MAX_MESSAGE_BYTES = 2**30
+MAX_REQUEST_BYTES = 2**27
+MAX_REPLY_BYTES = 2**30
+MAX_INSERT_TRANSITIONS = 2**16
 
 SERVICE = replay_pb2.DESCRIPTOR.services_by_name["Replay"]
 
@@ -23,10 +26,14 @@ METHODS: dict[str, tuple[Any, Any]] = {
     for method in SERVICE.methods
 }
 
-CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
-)
+_TRANSIENT = {
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.NOT_FOUND,  # A shard that came back blank. The launcher will see to it.
+}
+
+_Reply = TypeVar("_Reply")
 
 
 class ReplayError(RuntimeError):
@@ -36,7 +43,17 @@ class ReplayError(RuntimeError):
 
     @property
     def is_transient(self) -> bool:
-        return self.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+        return self.code in _TRANSIENT
+
+
+def unless_down(call: Callable[..., _Reply], *arguments: Any) -> _Reply | None:
+    """A call on a shard, or None if the shard is out of service for now."""
+    try:
+        return call(*arguments)
+    except ReplayError as error:
+        if not error.is_transient:
+            raise
+        return None
 
 
 def token_from_environment() -> str:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61pex_core/replay/replay.proto\x12\x04\x61pex\"\x07\n\x05\x45mpty\"\x8e\x01\n\x10\x43onfigureRequest\x12\x12\n\nchunk_spec\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x04\x12\r\n\x05\x61lpha\x18\x03 \x01(\x01\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x13\n\x0bincarnation\x18\x05 \x01(\r\x12\"\n\tallowance\x18\x06 \x01(\x0b\x32\x0f.apex.Allowance\"/\n\tAllowance\x12\x15\n\x08inserted\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x0b\n\t_inserted\"\x91\x01\n\x06Status\x12\x10\n\x08inserted\x18\x01 \x01(\x04\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\x12\x0c\n\x04mass\x18\x04 \x01(\x01\x12\x15\n\rstale_updates\x18\x05 \x01(\x04\x12\x18\n\x10repeated_inserts\x18\x06 \x01(\x04\x12\x19\n\x11\x65victed_for_bytes\x18\x07 \x01(\x04\"q\n\rInsertRequest\x12\x0e\n\x06writer\x18\x01 \x01(\r\x12\x1a\n\x12writer_incarnation\x18\x02 \x01(\r\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x0e\n\x06\x63hunks\x18\x04 \x01(\x0c\x12\x12\n\npriorities\x18\x05 \x01(\x0c\"\x1d\n\x0bInsertReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"B\n\rSampleRequest\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\"\n\tallowance\x18\x02 \x01(\x0b\x32\x0f.apex.Allowance\"\x9e\x01\n\x0bSampleReply\x12\x1c\n\x06status\x18\x01 \x01(\x0b\x32\x0c.apex.Status\x12\x13\n\x0bincarnation\x18\x02 \x01(\r\x12\x10\n\x08\x63ounters\x18\x03 \x01(\x0c\x12\x15\n\rprobabilities\x18\x04 \x01(\x0c\x12\x0f\n\x07windows\x18\x05 \x01(\x0c\x12\x14\n\x0c\x66rame_counts\x18\x06 \x01(\x0c\x12\x0c\n\x04\x63ode\x18\x07 \x01(\x0c\"J\n\rUpdateRequest\x12\x13\n\x0bincarnation\x18\x01 \x01(\r\x12\x10\n\x08\x63ounters\x18\x02 \x01(\x0c\x12\x12\n\npriorities\x18\x03 \x01(\x0c\".\n\x0fSnapshotRequest\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0c\n\x04stop\x18\x02 \x01(\x04\"<\n\x0cSnapshotPage\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\x0c\x12\x0e\n\x06masses\x18\x02 \x01(\x0c\x12\x0c\n\x04next\x18\x03 \x01(\x04\x32\xa1\x03\n\x06Replay\x12\x31\n\tConfigure\x12\x16.apex.ConfigureRequest\x1a\x0c.apex.Status\x12\x30\n\x06Insert\x12\x13.apex.InsertRequest\x1a\x11.apex.InsertReply\x12\x30\n\x06Sample\x12\x13.apex.SampleRequest\x1a\x11.apex.SampleReply\x12+\n\x06Update\x12\x13.apex.UpdateRequest\x1a\x0c.apex.Status\x12&\n\x05\x41llow\x12\x0f.apex.Allowance\x1a\x0c.apex.Status\x12\"\n\x05Stats\x12\x0b.apex.Empty\x1a\x0c.apex.Status\x12\x35\n\x08Snapshot\x12\x15.apex.SnapshotRequest\x1a\x12.apex.SnapshotPage\x12+\n\x07Restore\x12\x12.apex.SnapshotPage\x1a\x0c.apex.Status\x12#\n\x07Release\x12\x0b.apex.Empty\x1a\x0b.apex.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61pex_core/replay/replay.proto\x12\x04\x61pex\"\x07\n\x05\x45mpty\"\xb8\x01\n\x10\x43onfigureRequest\x12\x12\n\nchunk_spec\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x04\x12\r\n\x05\x61lpha\x18\x03 \x01(\x01\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x13\n\x0bincarnation\x18\x05 \x01(\r\x12\x16\n\tallowance\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\tmax_bytes\x18\x07 \x01(\x04\x12\x13\n\x0bshard_count\x18\x08 \x01(\rB\x0c\n\n_allowance\"D\n\tAllowance\x12\x15\n\x08inserted\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0bincarnation\x18\x02 \x01(\rB\x0b\n\t_inserted\"\xb8\x01\n\x06Status\x12\x10\n\x08inserted\x18\x01 \x01(\x04\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\x12\x0c\n\x04mass\x18\x04 \x01(\x01\x12\x15\n\rstale_updates\x18\x05 \x01(\x04\x12\x18\n\x10repeated_inserts\x18\x06 \x01(\x04\x12\x19\n\x11\x65victed_for_bytes\x18\x07 \x01(\x04\x12\x13\n\x0bincarnation\x18\x08 \x01(\r\x12\x10\n\x08restored\x18\t \x01(\x04\"\x83\x01\n\rInsertRequest\x12\x0e\n\x06writer\x18\x01 \x01(\r\x12\x1a\n\x12writer_incarnation\x18\x02 \x01(\r\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x0e\n\x06\x63hunks\x18\x04 \x01(\x0c\x12\x12\n\npriorities\x18\x05 \x01(\x0c\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\"\x1d\n\x0bInsertReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"B\n\rSampleRequest\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\"\n\tallowance\x18\x02 \x01(\x0b\x32\x0f.apex.Allowance\"\x89\x01\n\x0bSampleReply\x12\x1c\n\x06status\x18\x01 \x01(\x0b\x32\x0c.apex.Status\x12\x10\n\x08\x63ounters\x18\x02 \x01(\x0c\x12\x15\n\rprobabilities\x18\x03 \x01(\x0c\x12\x0f\n\x07windows\x18\x04 \x01(\x0c\x12\x14\n\x0c\x66rame_counts\x18\x05 \x01(\x0c\x12\x0c\n\x04\x63ode\x18\x06 \x01(\x0c\"J\n\rUpdateRequest\x12\x13\n\x0bincarnation\x18\x01 \x01(\r\x12\x10\n\x08\x63ounters\x18\x02 \x01(\x0c\x12\x12\n\npriorities\x18\x03 \x01(\x0c\".\n\x0fSnapshotRequest\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0c\n\x04stop\x18\x02 \x01(\x04\"<\n\x0cSnapshotPage\x12\x0e\n\x06\x63hunks\x18\x01 \x01(\x0c\x12\x0e\n\x06masses\x18\x02 \x01(\x0c\x12\x0c\n\x04next\x18\x03 \x01(\x04\x32\xa1\x03\n\x06Replay\x12\x31\n\tConfigure\x12\x16.apex.ConfigureRequest\x1a\x0c.apex.Status\x12\x30\n\x06Insert\x12\x13.apex.InsertRequest\x1a\x11.apex.InsertReply\x12\x30\n\x06Sample\x12\x13.apex.SampleRequest\x1a\x11.apex.SampleReply\x12+\n\x06Update\x12\x13.apex.UpdateRequest\x1a\x0c.apex.Status\x12&\n\x05\x41llow\x12\x0f.apex.Allowance\x1a\x0c.apex.Status\x12\"\n\x05Stats\x12\x0b.apex.Empty\x1a\x0c.apex.Status\x12\x35\n\x08Snapshot\x12\x15.apex.SnapshotRequest\x1a\x12.apex.SnapshotPage\x12+\n\x07Restore\x12\x12.apex.SnapshotPage\x1a\x0c.apex.Status\x12#\n\x07Release\x12\x0b.apex.Empty\x1a\x0b.apex.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,25 +34,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EMPTY']._serialized_start=39
   _globals['_EMPTY']._serialized_end=46
   _globals['_CONFIGUREREQUEST']._serialized_start=49
-  _globals['_CONFIGUREREQUEST']._serialized_end=191
-  _globals['_ALLOWANCE']._serialized_start=193
-  _globals['_ALLOWANCE']._serialized_end=240
-  _globals['_STATUS']._serialized_start=243
-  _globals['_STATUS']._serialized_end=388
-  _globals['_INSERTREQUEST']._serialized_start=390
-  _globals['_INSERTREQUEST']._serialized_end=503
-  _globals['_INSERTREPLY']._serialized_start=505
-  _globals['_INSERTREPLY']._serialized_end=534
-  _globals['_SAMPLEREQUEST']._serialized_start=536
-  _globals['_SAMPLEREQUEST']._serialized_end=602
-  _globals['_SAMPLEREPLY']._serialized_start=605
-  _globals['_SAMPLEREPLY']._serialized_end=763
-  _globals['_UPDATEREQUEST']._serialized_start=765
-  _globals['_UPDATEREQUEST']._serialized_end=839
-  _globals['_SNAPSHOTREQUEST']._serialized_start=841
-  _globals['_SNAPSHOTREQUEST']._serialized_end=887
-  _globals['_SNAPSHOTPAGE']._serialized_start=889
-  _globals['_SNAPSHOTPAGE']._serialized_end=949
-  _globals['_REPLAY']._serialized_start=952
-  _globals['_REPLAY']._serialized_end=1369
+  _globals['_CONFIGUREREQUEST']._serialized_end=233
+  _globals['_ALLOWANCE']._serialized_start=235
+  _globals['_ALLOWANCE']._serialized_end=303
+  _globals['_STATUS']._serialized_start=306
+  _globals['_STATUS']._serialized_end=490
+  _globals['_INSERTREQUEST']._serialized_start=493
+  _globals['_INSERTREQUEST']._serialized_end=624
+  _globals['_INSERTREPLY']._serialized_start=626
+  _globals['_INSERTREPLY']._serialized_end=655
+  _globals['_SAMPLEREQUEST']._serialized_start=657
+  _globals['_SAMPLEREQUEST']._serialized_end=723
+  _globals['_SAMPLEREPLY']._serialized_start=726
+  _globals['_SAMPLEREPLY']._serialized_end=863
+  _globals['_UPDATEREQUEST']._serialized_start=865
+  _globals['_UPDATEREQUEST']._serialized_end=939
+  _globals['_SNAPSHOTREQUEST']._serialized_start=941
+  _globals['_SNAPSHOTREQUEST']._serialized_end=987
+  _globals['_SNAPSHOTPAGE']._serialized_start=989
+  _globals['_SNAPSHOTPAGE']._serialized_end=1049
+  _globals['_REPLAY']._serialized_start=1052
+  _globals['_REPLAY']._serialized_end=1469
 # @@protoc_insertion_point(module_scope)

@@ -4,18 +4,28 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
+from typing import NamedTuple
 
 from apex_core.chunks import Chunks, join
 from apex_core.replay.client import ShardClient
-from apex_core.replay.protocol import ReplayError
+from apex_core.replay.protocol import unless_down
 
 INSERT_TRANSITIONS = 256  # A call costs as much as several steps, so chunks share one.
-_MAX_INSERT_TRANSITIONS = 16 * INSERT_TRANSITIONS
+_MOST_TRANSITIONS, _MOST_BYTES = 16 * INSERT_TRANSITIONS, 2**24  # No chunk is added past these.
 _QUEUE_TRANSITIONS = 4 * INSERT_TRANSITIONS
 
 
+class _Insert(NamedTuple):
+    chunks: Chunks
+    sequence: int
+    shard_is_down: bool = False
+
+
 class ChunkWriter:
-    """One insert is under way at a time. It is retried on the same shard, which drops repeats."""
+    """One insert is under way at a time. It is retried on the same shard, which drops repeats.
+
+    A shard that is down keeps its insert waiting, and loses its turn until that is stored.
+    """
 
     def __init__(
         self,
@@ -33,7 +43,9 @@ class ChunkWriter:
         self._queue: deque[Chunks] = deque()
         self._queued_transitions = 0
         self._sequence = 0
-        self._attempt: Future[Chunks | None] | None = None
+        self._turn = index
+        self._attempts: dict[int, tuple[_Insert, Future[_Insert | None]]] = {}  # By shard.
+        self._draining = False
 
     def add(self, chunks: Sequence[Chunks]) -> None:
         self._queue.extend(chunks)
@@ -44,34 +56,49 @@ class ChunkWriter:
         self._advance()
         return self._queued_transitions < _QUEUE_TRANSITIONS
 
+    def drain(self, patience_s: float) -> None:
+        """Send all that is left, whatever the limiter allows."""
+        self._draining, deadline = True, time.monotonic() + patience_s
+        while (self._queue or self._attempts) and time.monotonic() < deadline:
+            self._advance()
+            time.sleep(0.001)
+
     def _advance(self) -> None:
-        if self._attempt is not None:
-            if not self._attempt.done():
-                return
-            if (refused := self._attempt.result()) is not None:
-                self._attempt = self._executor.submit(self._send, refused)
-                return
-            self._attempt = None
-        if self._queued_transitions >= INSERT_TRANSITIONS:
+        for shard, (_, attempt) in list(self._attempts.items()):
+            if attempt.done():
+                del self._attempts[shard]
+                if again := attempt.result():
+                    self._start(shard, again)
+        if (
+            self._queued_transitions >= (1 if self._draining else INSERT_TRANSITIONS)
+            and all(insert.shard_is_down for insert, _ in self._attempts.values())
+            and len(self._attempts) < len(self._shards)
+        ):
             self._sequence += 1
-            self._attempt = self._executor.submit(self._send, self._take())
+            self._start(self._next_shard(), _Insert(self._take(), self._sequence))
+
+    def _next_shard(self) -> int:
+        while True:
+            self._turn = (self._turn + 1) % len(self._shards)
+            if self._turn not in self._attempts:
+                return self._turn
 
     def _take(self) -> Chunks:
-        parts, transitions = [], 0
-        while self._queue and transitions < _MAX_INSERT_TRANSITIONS:
-            parts.append(self._queue.popleft())
-            transitions += len(parts[-1].priorities)
+        parts, transitions, size = [], 0, 0
+        while self._queue and transitions < _MOST_TRANSITIONS and size < _MOST_BYTES:
+            parts.append(chunk := self._queue.popleft())
+            transitions, size = transitions + len(chunk.priorities), size + len(chunk.data)
         self._queued_transitions -= transitions
         return join(parts)
 
-    def _send(self, chunks: Chunks) -> Chunks | None:
-        """Returns the chunks if they must be sent again."""
-        shard = self._shards[(self._index + self._sequence) % len(self._shards)]
-        try:
-            if shard.insert(chunks, self._index, self._incarnation, self._sequence):
-                return None
-        except ReplayError as error:
-            if not error.is_transient:
-                raise
+    def _start(self, shard: int, insert: _Insert) -> None:
+        attempt = self._executor.submit(self._send, self._shards[shard], insert)
+        self._attempts[shard] = insert, attempt
+
+    def _send(self, shard: ShardClient, insert: _Insert) -> _Insert | None:
+        """Returns the insert if it must be sent again."""
+        sender = self._index, self._incarnation, insert.sequence
+        if stored := unless_down(shard.insert, insert.chunks, *sender, self._draining):
+            return None
         time.sleep(self._retry_s)
-        return chunks
+        return insert._replace(shard_is_down=stored is None)

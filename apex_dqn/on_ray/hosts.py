@@ -15,17 +15,19 @@ import ray
 import threadpoolctl
 
 from apex_core.allocator import keep_freed_memory
-from apex_core.replay.client import GrpcTransport, ShardClient
+from apex_core.replay.client import ShardClient
+from apex_core.replay.transport import GrpcTransport
 from apex_core.weights import WeightStore
-from apex_dqn.cluster import EvaluatorReport, Launch, LearnerStart, Orders, Report
+from apex_dqn.access import Access
+from apex_dqn.cluster import Launch, LearnerStart, Orders, Report, SavedLearner
 from apex_dqn.on_ray.weights import RayWeightStore
 from apex_dqn.placement import Placement
 
 if TYPE_CHECKING:
-    from apex_actors.evaluator import Evaluator
     from apex_dqn.assembly import Assembly
 
 _TURN_S = 0.4
+_SHARD_TURN_S = 1
 _ACTOR_WAIT_S = 0.01
 _LEARNER_WAIT_S = 0.03  # It asks every shard for news after each wait.
 _EVALUATOR_WAIT_S = 0.1
@@ -40,28 +42,17 @@ class Wiring(NamedTuple):
     shard_addresses: list[str]
     weight_board: Any
 
-    def shards(self) -> list[ShardClient]:
-        launch = self.launch
-        return [
-            ShardClient(GrpcTransport(address, launch.token, launch.run_id), launch.chunk_spec)
-            for address in self.shard_addresses
-        ]
+    def transports(self) -> list[GrpcTransport]:
+        access, run_id = self.launch.access, self.launch.run_id
+        return [GrpcTransport(a, access.token, run_id, access.trust) for a in self.shard_addresses]
 
     def weight_store(self) -> WeightStore:
-        if (url := self.launch.config.placement.redis) is None:
+        launch = self.launch
+        if launch.access.redis is None:
             return RayWeightStore(self.weight_board)
         from apex_core.redis_weights import RedisWeightStore
 
-        return RedisWeightStore(url, self.launch.run_id)
-
-    def assembly(self, threads: int) -> "Assembly":
-        import torch
-
-        from apex_dqn.assembly import Assembly
-
-        threadpoolctl.threadpool_limits(1, "blas")
-        torch.set_num_threads(threads)
-        return Assembly(self.launch, self.placement, self.shards(), self.weight_store())
+        return RedisWeightStore(launch.access.redis, f"{launch.run_id}:{launch.nonce}")
 
 
 class Host:
@@ -74,73 +65,107 @@ class Host:
         return socket.gethostname(), os.getpid()
 
     def preload(self) -> None:
-        importlib.import_module("apex_dqn.assembly")
+        """Import what `start` will need."""
 
 
 class ShardHost(Host):
-    def start(self, token: str) -> str:
+    def start(self, access: Access) -> str:
         from apex_replay.server import ShardServer
 
-        self._server = ShardServer(f"{ray.util.get_node_ip_address()}:0", token)
+        listen = f"{ray.util.get_node_ip_address()}:0"
+        self._server = ShardServer(listen, access.token, access.identity)
         return self._server.address
 
+    def work(self, *_: object) -> None:
+        time.sleep(_SHARD_TURN_S)  # Only a heartbeat: the server has threads of its own.
 
-class ActorHost(Host):
+
+class TorchHost(Host):
+    def preload(self) -> None:
+        importlib.import_module("apex_dqn.assembly")
+
+    def _assemble(self, wiring: Wiring, threads: int) -> "Assembly":
+        import torch
+
+        from apex_dqn.assembly import Assembly
+
+        threadpoolctl.threadpool_limits(1, "blas")
+        torch.set_num_threads(threads)
+        self._wiring, self._transports = wiring, wiring.transports()
+        shards = [ShardClient(each, wiring.launch.chunk_spec) for each in self._transports]
+        return Assembly(wiring.launch, wiring.placement, shards, wiring.weight_store())
+
+    def _redirect(self, shard_addresses: list[str]) -> None:
+        for transport, address in zip(self._transports, shard_addresses, strict=True):
+            transport.redirect(address)
+
+
+class ActorHost(TorchHost):
     def start(self, wiring: Wiring, index: int) -> None:
+        self._index = index
+        self._actor = self._assemble(wiring, threads=1).actor(index)
         os.nice(_NICENESS)
-        self._index, self._actors = index, wiring.placement.actors
-        self._actor = wiring.assembly(threads=1).actor(index)
 
-    def work(self, orders: Orders, reported_steps: int) -> Report:
+    def work(self, orders: Orders, shard_addresses: list[str], reported_steps: int) -> Report:
+        self._redirect(shard_addresses)
+        last_step = reported_steps + orders.steps_left / self._wiring.placement.actors
+        _take_turn(lambda: self._actor.steps < last_step and self._actor.step(), _ACTOR_WAIT_S)
+        return self._report()
+
+    def finish(self, shard_addresses: list[str], patience_s: float) -> Report:
+        self._redirect(shard_addresses)
+        self._actor.finish(patience_s)
+        return self._report()
+
+    def _report(self) -> Report:
         from apex_dqn import reports
 
-        last_step = reported_steps + orders.steps_left / self._actors
-        _take_turn(lambda: self._actor.steps < last_step and self._actor.step(), _ACTOR_WAIT_S)
-        return reports.from_actor(self._index, self._actor)
+        return reports.from_actor(self._index, self._wiring.launch.incarnation, self._actor)
 
 
-class LearnerHost(Host):
+class LearnerHost(TorchHost):
     def start(self, wiring: Wiring, start: LearnerStart) -> str:
         from apex_dqn import reports
 
-        self._learner = wiring.assembly(wiring.placement.learner_threads).learner(start)
+        self._learner = self._assemble(wiring, wiring.placement.learner_threads).learner(start)
         self._waited_s = 0.0
         return reports.describe_device(self._learner)
 
-    def work(self, orders: Orders) -> Report:
+    def work(self, orders: Orders, shard_addresses: list[str]) -> Report:
         from apex_dqn import reports
 
+        self._redirect(shard_addresses)
         self._learner.frames = orders.frames
         self._waited_s += _take_turn(self._learner.step, _LEARNER_WAIT_S)
         return reports.from_learner(self._learner, self._waited_s)
 
-    def save(self, frames: int) -> tuple[bytes, bytes]:
-        return self._learner.trainer.save(), self._learner.publisher.policy_file(frames)
+    def save(self, frames: int) -> SavedLearner:
+        from apex_dqn import reports
+
+        return reports.save(self._learner, frames)
 
 
-class EvaluatorHost(Host):
-    """Its CPU time, start-up included, stays within its share of the wall time."""
+class EvaluatorHost(TorchHost):
+    """Its CPU time stays within its share of the wall time."""
 
-    def start(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        self._started = time.monotonic()
-        self._evaluator: Evaluator | None = None
+    def preload(self) -> None:
+        """Nothing yet: the other roles need the CPUs first."""
 
-    def work(self, orders: Orders) -> Report:
-        urgent = orders.evaluate_now or (self._evaluator is not None and self._evaluator.confirming)
+    def start(self, wiring: Wiring, _: int) -> None:
+        self._evaluator = self._assemble(wiring, threads=1).evaluator()
+        self._started, self._start_cpu_s = time.monotonic(), time.process_time()
+
+    def work(self, orders: Orders, _: list[str]) -> Report:
+        from apex_dqn import reports
+
+        urgent = orders.evaluate_now or self._evaluator.confirming
         cpus = math.inf if urgent else self._wiring.placement.evaluator_cpus
 
         def step() -> bool:
-            if time.process_time() > cpus * (time.monotonic() - self._started):
-                return False
-            self._evaluator = self._evaluator or self._wiring.assembly(threads=1).evaluator()
-            return self._evaluator.step()
+            used_s = time.process_time() - self._start_cpu_s
+            return used_s <= cpus * (time.monotonic() - self._started) and self._evaluator.step()
 
         _take_turn(step, _EVALUATOR_WAIT_S)
-        if self._evaluator is None:
-            return EvaluatorReport([])
-        from apex_dqn import reports
-
         return reports.from_evaluator(self._evaluator)
 
 

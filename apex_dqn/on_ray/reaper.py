@@ -1,6 +1,7 @@
-"""Clears up a private Ray if the launcher is killed. Two of its agents would stay for a minute."""
+"""Ends a private Ray's processes, frozen ones too, when the launcher is done or has been killed."""
 
 import contextlib
+import select
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
+
+_LOOK_PERIOD_S = 1
 
 
 @contextlib.contextmanager
@@ -20,13 +23,30 @@ def reaper(folder: Path, processes: Iterable[psutil.Process]) -> Iterator[None]:
             watcher.kill()
 
 
-def _watch(folder: str, *pids: str) -> None:
-    # psutil remembers when each was started, and so spares a stranger that inherits its id.
-    processes = [process for process in psutil.process_iter() if str(process.pid) in pids]
-    sys.stdin.read()  # Returns when the launcher's end of the pipe closes.
-    for process in processes:
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    for process in with_descendants(processes):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    """psutil remembers when each was started, and so spares a stranger that inherits its id."""
+    family = {process for process in processes if process.is_running()}
+    pids = {process.pid for process in family}
+    for process in psutil.process_iter(["ppid"]):
+        if process.info["ppid"] in pids:
+            family.add(process)
+            pids.add(process.pid)
+    return family
+
+
+def _watch(folder: str, *pids: str) -> None:
+    processes = {process for process in psutil.process_iter() if str(process.pid) in pids}
+    # The pipe becomes readable when the launcher's end closes. By then Ray's head has died with
+    # the launcher, and its workers can no longer be told from strangers.
+    while not select.select([sys.stdin], [], [], _LOOK_PERIOD_S)[0]:
+        processes = with_descendants(processes)
+    kill_all(processes)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -20,8 +20,9 @@ from typing import Any
 import psutil
 
 from apex_core.errors import UsageError
-from apex_dqn.on_ray.reaper import reaper
+from apex_dqn.on_ray.reaper import kill_all, reaper, with_descendants
 from apex_dqn.placement import usable_cpus
+from apex_dqn.resources import OBJECT_STORE_BYTES
 
 QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _PRIVATE = {
@@ -31,7 +32,6 @@ _PRIVATE = {
     "RAY_worker_niceness": "0",  # At its default of 15, actors could not yield to the learner.
     "OPENBLAS_NUM_THREADS": "1",
 }
-_OBJECT_STORE_BYTES = 2**28  # It holds a few copies of the weights.
 
 
 @contextlib.contextmanager
@@ -55,10 +55,30 @@ def running_ray(address: str | None, logs: Path) -> Iterator[None]:
             stack.callback(_keep_logs, folder, logs)
             stack.callback(ray.shutdown)
             callers = set(psutil.Process().children(recursive=True))
-            _start_private(folder)
-            rays = set(psutil.Process().children(recursive=True)) - callers
-            stack.enter_context(reaper(folder, rays))
+            with _immune_children():
+                _start_private(folder)
+                rays = set(psutil.Process().children(recursive=True)) - callers
+                stack.enter_context(reaper(folder, rays))
+            stack.callback(_shut_down, rays)
         yield
+
+
+def _shut_down(processes: set[psutil.Process]) -> None:
+    import ray
+
+    family = with_descendants(processes)
+    ray.shutdown()
+    kill_all(family)
+
+
+@contextlib.contextmanager
+def _immune_children() -> Iterator[None]:
+    """Schedulers send SIGTERM to every process of a job. Ray's must live until the run is saved."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def private_home(folder: Path) -> dict[str, str]:
@@ -80,7 +100,7 @@ def _start_private(folder: Path) -> None:
             address="local",
             num_cpus=usable_cpus(),
             include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
+            object_store_memory=OBJECT_STORE_BYTES,
             _node_ip_address="127.0.0.1",
             _temp_dir=str(folder),
         )
@@ -96,8 +116,8 @@ def _init(**options: Any) -> None:
 
 
 def _keep_logs(folder: Path, logs: Path) -> None:
-    """Append what the roles printed to the run's logs."""
-    with (logs / "roles.log").open("ab") as kept:
+    """Append what the roles printed to the run's logs, if the disk has room."""
+    with contextlib.suppress(OSError), (logs / "roles.log").open("ab") as kept:
         for path in sorted(folder.glob("session_latest/logs/worker-*")):
             with path.open("rb") as file:
                 shutil.copyfileobj(file, kept)

@@ -14,18 +14,28 @@ _WARM_UP_STEPS = 3
 
 
 class CudaTrainer(Trainer):
-    """`example` is a buffer like those that `upload` will be given, which should be pinned."""
+    """`example` is a buffer like those that `upload` will be given, which should be pinned.
+
+    A graph would freeze any Python state in a user's code, so that runs with `capture` off.
+    """
 
     def __init__(
-        self, network: QNetwork, loss: Loss, config: LearnerConfig, example: Batch
+        self,
+        network: QNetwork,
+        loss: Loss,
+        config: LearnerConfig,
+        example: Batch,
+        capture: bool = True,
     ) -> None:
         super().__init__(network.cuda(), loss, config)
         self._copy_stream = torch.cuda.Stream()
         # One fetch is copied in while the other is learned from. The event marks it as used up.
         self._staging = [(_zeros_on_gpu(example), torch.cuda.Event()) for _ in range(2)]
         self._input = _zeros_on_gpu(next(super().upload(example)))
-        self._graph = torch.cuda.CUDAGraph()
+        self._graph = self._capture() if capture else None
 
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
         # Libraries choose their kernels and allocate on first use, which a capture cannot hold.
         before = self.save()
         self._copy_stream.wait_stream(torch.cuda.current_stream())
@@ -33,11 +43,14 @@ class CudaTrainer(Trainer):
             with torch.cuda.stream(self._copy_stream):
                 for _ in range(_WARM_UP_STEPS):
                     super()._descend(self._input)
-            with torch.cuda.graph(self._graph, stream=self._copy_stream):
+            with torch.cuda.graph(graph, stream=self._copy_stream):
                 self._output = super()._descend(self._input)
         self.load(before)
+        return graph
 
     def _descend(self, batch: Batch) -> Tensor:
+        if self._graph is None:
+            return super()._descend(batch)
         for target, source in zip(self._input, batch, strict=True):
             target.copy_(source)
         self._graph.replay()

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,11 +16,14 @@ from apex_core.errors import RunError
 from apex_core.nn.losses import Batch
 from apex_core.priorities import PriorityRule
 from apex_core.replay.client import ShardClient
-from apex_core.replay.replay_pb2 import Status
+from apex_core.replay.protocol import unless_down
+from apex_core.replay.replay_pb2 import Allowance, Status
 from apex_core.returns import fold
 from apex_core.spec import ObservationSpec
 from apex_learner import sampler
 from apex_learner.limiter import RateLimiter
+
+_LONGEST_WAIT_S = 0.5  # So that a learner that waits for a shard is not taken for frozen.
 
 
 class Fetch(NamedTuple):
@@ -63,43 +66,65 @@ class Feed:
 
     def __post_init__(self) -> None:
         self._statuses = [Status() for _ in self.shards]
+        self._masses = [0.0] * len(self.shards)  # Zero for a shard that is down.
         self._fetch_size = self.buffers[0].actions.numel()
         # A free buffer comes with the job that may still be reading it.
         self._free: deque[tuple[Batch, Future[None] | None]]
         self._free = deque((buffer, None) for buffer in self.buffers)
         self._filling: deque[Future[Fetch]] = deque()
-        self._observe(self._statuses)
+        self._asking: Future[list[Status | None]] | None = None
+        self.limiter.observe(self._statuses)
 
     def take(self) -> Fetch | None:
-        """The next fetch, or None if the limiter says to wait."""
+        """The next fetch, or None if there is none yet."""
         self._start_fetches()
         if not self._filling:
-            pairs = zip(self.shards, self.limiter.allowances(), strict=True)
-            self._observe([shard.allow(allowance) for shard, allowance in pairs])
+            self._ask_shards()
             self._start_fetches()
         if not self._filling:
             return None
         start = time.perf_counter()
-        fetch = self._filling.popleft().result()
+        ready = wait([self._filling[0]], _LONGEST_WAIT_S).done
         self.waited_s += time.perf_counter() - start
+        if not ready:
+            return None
+        fetch = self._filling.popleft().result()
         self._observe(fetch.samples.statuses)
-        return fetch
+        if fetch.samples.is_whole:
+            return fetch
+        self.limiter.refund(self._fetch_size)
+        self._free.append((fetch.batches, None))
+        return None
 
     def give_back(self, fetch: Fetch, errors: Callable[[], Array]) -> None:
         """`errors` is called in the background, and may wait there for the device."""
         job = self.executor.submit(self._send_priorities, fetch.samples.ids, errors)
         self._free.append((fetch.batches, job))
 
-    def _observe(self, statuses: Sequence[Status]) -> None:
-        # Fetches overlap, so a later one may bring an older status.
-        pairs = zip(statuses, self._statuses, strict=True)
-        self._statuses = [max(pair, key=lambda status: status.inserted) for pair in pairs]
-        self.limiter.observe([status.inserted for status in self._statuses])
+    def _ask_shards(self) -> None:
+        """Renew their allowances, and hear what has been inserted."""
+        if self._asking is None:
+            self._asking = self.executor.submit(self._allow, self.limiter.allowances())
+        if wait([self._asking], _LONGEST_WAIT_S).done:
+            self._observe(self._asking.result())
+            self._asking = None
+
+    def _allow(self, allowances: Sequence[Allowance]) -> list[Status | None]:
+        pairs = zip(self.shards, allowances, strict=True)
+        return [unless_down(shard.allow, allowance) for shard, allowance in pairs]
+
+    def _observe(self, statuses: Sequence[Status | None]) -> None:
+        for index, status in enumerate(statuses):
+            if status is None:
+                self._masses[index] = 0
+            else:  # Fetches overlap, so a later one may bring an older status.
+                newest = self._statuses[index] = max(status, self._statuses[index], key=_age)
+                self._masses[index] = newest.mass
+        self.limiter.observe(self._statuses)
 
     def _start_fetches(self) -> None:
-        while self._free and self.limiter.take(self._fetch_size):
-            masses = [status.mass for status in self._statuses]
-            plan = sampler.plan(masses, self._fetch_size, self.random)
+        while self._free and any(self._masses) and self.limiter.take(self._fetch_size):
+            plan = sampler.plan(self._masses, self._fetch_size, self.random)
             arguments = *self._free.popleft(), plan, self.limiter.allowances()
             self._filling.append(self.executor.submit(self._fill, *arguments))
 
@@ -108,7 +133,7 @@ class Feed:
         buffer: Batch,
         last_reader: Future[None] | None,
         plan: sampler.Plan,
-        allowances: Sequence[int | None],
+        allowances: Sequence[Allowance],
     ) -> Fetch:
         if last_reader is not None:
             last_reader.result()
@@ -117,6 +142,8 @@ class Feed:
             for stacks in (buffer.observations, buffer.next_observations)
         )
         samples = sampler.draw(self.shards, plan, allowances, observations, next_observations)
+        if not samples.is_whole:
+            return Fetch(buffer, samples)
         shape = buffer.actions.shape
         returns, discounts = fold(samples.windows, self.returns)
         probabilities = samples.probabilities.reshape(shape)
@@ -130,4 +157,8 @@ class Feed:
         priorities = self.priority_rule(errors().reshape(-1))
         if not np.isfinite(priorities).all():
             raise RunError("training diverged: the loss is not finite")
-        sampler.update(self.shards, ids, priorities)
+        sampler.update(ids, priorities)
+
+
+def _age(status: Status) -> tuple[int, int]:
+    return status.incarnation, status.inserted

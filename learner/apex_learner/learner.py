@@ -1,5 +1,7 @@
 """The learner's loop (Horgan et al. 2018, algorithm 2)."""
 
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,21 +23,30 @@ class Learner:
     loss: float | None = None  # Means over the last fetch.
     q_value: float | None = None
 
+    def __post_init__(self) -> None:
+        self.first_update = self.trainer.updates
+        self._steps = self._loop()
+
     def step(self) -> bool:
-        """Learn from one fetch of batches. Returns False if the limiter says to wait."""
-        self.publisher.publish_if_due(self.frames)
-        fetch = self.feed.take()
-        if fetch is None:
-            return False
+        """Make one update. Returns False if it must wait for the limiter or for replay."""
+        return next(self._steps)
 
-        outputs = []
-        for batch in self.trainer.upload(fetch.batches):
-            outputs.append(self.trainer.update(batch))
+    def _loop(self) -> Iterator[bool]:
+        while True:
             self.publisher.publish_if_due(self.frames)
+            fetch = self.feed.take()
+            if fetch is None:
+                yield False
+                continue
 
-        download = self.trainer.download({"outputs": torch.stack(outputs, dim=1)})
-        self.feed.give_back(fetch, lambda: self._errors(download))
-        return True
+            outputs = []
+            for batch in self.trainer.upload(fetch.batches):
+                outputs.append(self.trainer.update(batch))
+                self.publisher.publish_if_due(self.frames)
+                yield True
+
+            download = self.trainer.download({"outputs": torch.stack(outputs, dim=1)})
+            self.feed.give_back(fetch, functools.partial(self._errors, download))
 
     def _errors(self, download: Download) -> Array:
         losses, errors, values = download()["outputs"].numpy()

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from apex_core.nn.policy import policy_file
 from apex_core.policy_file import PolicyInfo
-from apex_core.weights import Version, Weights, WeightStore
-from apex_learner.trainer import Trainer
+from apex_core.weights import Version, Weights, WeightStore, WeightStoreError
+from apex_learner.trainer import Download, Trainer
+
+_REPEAT_PERIOD_S = 5  # A store that restarts empty gets the weights back, though nothing is new.
 
 
 @dataclass
@@ -21,6 +23,8 @@ class Publisher:
     shortest_period_s: float  # A GPU would otherwise publish far faster than anyone fetches.
     executor: Executor
 
+    failure: str | None = None  # Why the last attempt did not reach the store.
+
     def __post_init__(self) -> None:
         self._job: Future[None] | None = None
         self._last_update = self._last_time = -math.inf
@@ -31,20 +35,30 @@ class Publisher:
                 return
             self._job.result()
         updates, now = self.trainer.updates, time.monotonic()
-        if (
-            updates - self._last_update < self.period_updates
-            or now - self._last_time < self.shortest_period_s
-        ):
+        if now - self._last_time < self.shortest_period_s:
             return
-        self._last_update, self._last_time = updates, now
-        weights = self.trainer.download(self.trainer.policy.state_dict())
-        version, info = Version(self.incarnation, updates), self._describe(frames)
-        self._job = self.executor.submit(
-            lambda: self.store.publish(Weights(version, policy_file(weights(), info)))
-        )
+        if updates - self._last_update >= self.period_updates:
+            self._last_update, self._last_time = updates, now
+            download = self.trainer.download(self.trainer.policy.state_dict())
+            self._job = self.executor.submit(self._publish, download, self._describe(frames))
+        elif now - self._last_time >= _REPEAT_PERIOD_S:
+            self._last_time = now
+            self._job = self.executor.submit(self._send)
 
     def policy_file(self, frames: int) -> bytes:
         return policy_file(self.trainer.policy.state_dict(), self._describe(frames))
+
+    def _publish(self, download: Download, info: PolicyInfo) -> None:
+        version = Version(self.incarnation, info.updates)
+        self._newest = Weights(version, policy_file(download(), info))
+        self._send()
+
+    def _send(self) -> None:
+        try:
+            self.store.publish(self._newest)
+            self.failure = None
+        except WeightStoreError as error:
+            self.failure = str(error)
 
     def _describe(self, frames: int) -> PolicyInfo:
         return self.info.model_copy(update={"frames": frames, "updates": self.trainer.updates})

@@ -7,7 +7,8 @@ import numpy as np
 
 from apex_core.arrays import Array
 from apex_core.replay.client import ShardClient
-from apex_core.replay.replay_pb2 import Status
+from apex_core.replay.protocol import unless_down
+from apex_core.replay.replay_pb2 import Allowance, Status
 
 
 class Plan(NamedTuple):
@@ -18,6 +19,7 @@ class Plan(NamedTuple):
 class Ids(NamedTuple):
     """Which items one shard supplied, and for which rows."""
 
+    shard: ShardClient
     rows: Array
     incarnation: int
     counters: Array
@@ -27,7 +29,12 @@ class Samples(NamedTuple):
     windows: Array
     probabilities: Array  # That each item had of being drawn.
     ids: list[Ids]
-    statuses: list[Status]
+    statuses: list[Status | None]  # None for a shard that is down.
+
+    @property
+    def is_whole(self) -> bool:
+        """False if a shard went down that was to supply some."""
+        return sum(len(ids.rows) for ids in self.ids) == len(self.probabilities)
 
 
 def plan(masses: Sequence[float], count: int, random: np.random.Generator) -> Plan:
@@ -39,7 +46,7 @@ def plan(masses: Sequence[float], count: int, random: np.random.Generator) -> Pl
 def draw(
     shards: Sequence[ShardClient],
     plan: Plan,
-    allowances: Sequence[int | None],
+    allowances: Sequence[Allowance],
     observations: Array,
     next_observations: Array,
 ) -> Samples:
@@ -48,20 +55,22 @@ def draw(
     samples = Samples(np.empty((count, spec.n_step), spec.step_dtype), np.empty(count), [], [])
     for index, shard in enumerate(shards):
         rows = np.flatnonzero(plan.owners == index)
-        drawn = shard.sample(len(rows), allowances[index])
+        drawn = unless_down(shard.sample, len(rows), allowances[index])
+        samples.statuses.append(drawn and drawn.status)
+        if drawn is None:
+            continue
         shard.decode(drawn, rows, observations, next_observations)
         # As bytes: NumPy copies records field by field.
         samples.windows.view(np.uint8)[rows] = drawn.windows.view(np.uint8)
         samples.probabilities[rows] = plan.shares[index] * drawn.probabilities
-        samples.ids.append(Ids(rows, drawn.incarnation, drawn.counters))
-        samples.statuses.append(drawn.status)
+        samples.ids.append(Ids(shard, rows, drawn.status.incarnation, drawn.counters))
     return samples
 
 
-def update(shards: Sequence[ShardClient], ids: Sequence[Ids], priorities: Array) -> None:
-    for shard, (rows, incarnation, counters) in zip(shards, ids, strict=True):
+def update(ids: Sequence[Ids], priorities: Array) -> None:
+    for shard, rows, incarnation, counters in ids:
         if rows.size:
-            shard.update(incarnation, counters, priorities[rows])
+            unless_down(shard.update, incarnation, counters, priorities[rows])
 
 
 def importance_weights(probabilities: Array, beta: float) -> Array:

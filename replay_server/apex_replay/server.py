@@ -2,60 +2,87 @@
 
 import functools
 import hmac
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2_grpc
 
 from apex_core.errors import UsageError
 from apex_core.replay import protocol
+from apex_core.tls import Identity
 from apex_replay.service import ShardService
 
-_THREADS = 4  # No call waits for another, so these only overlap the copying of messages.
+# No call waits for another, but one from a client that froze while sending keeps its thread.
+_THREADS = 32
+_OPTIONS = (
+    ("grpc.max_receive_message_length", protocol.MAX_REQUEST_BYTES),
+    ("grpc.so_reuseport", 0),  # Or two servers would share a port, and each get half the calls.
+    ("grpc.http2.max_ping_strikes", 0),  # Clients may ping as often as they like.
+    ("grpc.keepalive_time_ms", 30_000),  # This ends the calls of clients that have frozen.
+)
 
 
 class ShardServer:
     """Listens from construction until `stop`. Port 0 takes a free port; see `address`."""
 
-    def __init__(self, listen: str, token: str) -> None:
-        self._token = token.encode()
-        self._service = ShardService()
-        # With SO_REUSEPORT, two servers would silently share a port and each get half the calls.
-        options = (*protocol.CHANNEL_OPTIONS, ("grpc.so_reuseport", 0))
-        self._server = grpc.server(ThreadPoolExecutor(_THREADS), options=options)
-        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            name: grpc.unary_unary_rpc_method_handler(
-                functools.partial(self._handle, name), request.FromString, reply.SerializeToString
-            )
-            for name, (request, reply) in protocol.METHODS.items()
-        }
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(protocol.SERVICE.full_name, handlers)]
-        )
+    def __init__(self, listen: str, token: str, identity: Identity | None = None) -> None:
+        self._server = grpc.server(ThreadPoolExecutor(_THREADS), [_Door(token)], options=_OPTIONS)
         health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), self._server)
 
         host, _, port = listen.rpartition(":")
         if not (host and port.isdecimal() and int(port) < 2**16):
             raise UsageError(f"the address to listen on must be HOST:PORT, not {listen!r}")
         try:
-            self.address = f"{host}:{self._server.add_insecure_port(listen)}"
+            if identity is None:
+                bound = self._server.add_insecure_port(listen)
+            else:
+                credentials = grpc.ssl_server_credentials([(identity.key, identity.certificate)])
+                bound = self._server.add_secure_port(listen, credentials)
         except RuntimeError:
             raise UsageError(f"cannot listen on {listen}: it is in use, or not local") from None
+        self.address = f"{host}:{bound}"
         self._server.start()
 
     def stop(self) -> None:
         self._server.stop(grace=1).wait()
 
-    def _handle(self, method: str, request: Any, context: grpc.ServicerContext) -> Any:
-        metadata = {key: str(value) for key, value in context.invocation_metadata()}
-        if not hmac.compare_digest(metadata.get(protocol.TOKEN_KEY, "").encode(), self._token):
-            context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is wrong")
+
+class _Door(grpc.GenericRpcHandler):
+    """Decides on a call by its metadata, so that a stranger's request is never even read."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token.encode()
+        self._service = ShardService()
+
+    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        method = details.method.removeprefix(f"/{protocol.SERVICE.full_name}/")
+        if method not in protocol.METHODS:
+            return None
+        metadata = {key: str(value) for key, value in details.invocation_metadata}
+        token = metadata.get(protocol.TOKEN_KEY, "").encode(errors="replace")
+        if not hmac.compare_digest(token, self._token):
+            return _refusal(grpc.StatusCode.UNAUTHENTICATED, "the token is wrong")
         if metadata.get(protocol.VERSION_KEY) != protocol.VERSION:
-            context.abort(
-                grpc.StatusCode.FAILED_PRECONDITION, f"it speaks protocol {protocol.VERSION} only"
-            )
+            reason = f"it speaks protocol {protocol.VERSION} only"
+            return _refusal(grpc.StatusCode.FAILED_PRECONDITION, reason)
+        run_id = metadata.get(protocol.RUN_KEY, "")
+        return grpc.unary_unary_rpc_method_handler(functools.partial(self._handle, run_id, method))
+
+    def _handle(self, run_id: str, method: str, data: bytes, context: grpc.ServicerContext) -> Any:
         try:
-            return self._service.call(metadata.get(protocol.RUN_KEY, ""), method, request)
+            request = protocol.METHODS[method][0].FromString(data)
+            return self._service.call(run_id, method, request).SerializeToString()
+        except DecodeError:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request is malformed")
         except protocol.ReplayError as error:
-            context.abort(error.code, str(error))
+            context.abort(error.code, str(error)[:500])
+
+
+def _refusal(code: grpc.StatusCode, reason: str) -> "grpc.RpcMethodHandler[Any, Any]":
+    def refuse(_: Iterator[bytes], context: grpc.ServicerContext) -> None:
+        context.abort(code, reason)
+
+    return grpc.stream_unary_rpc_method_handler(refuse)  # A unary one would wait for the request.

@@ -4,7 +4,6 @@ import threading
 from typing import Any
 
 import grpc
-import psutil
 
 from apex_core.replay import replay_pb2 as pb
 from apex_core.replay.protocol import ReplayError
@@ -12,10 +11,9 @@ from apex_replay.shard import Shard
 
 
 class ShardService:
-    """Serves one call at a time. Chunks may fill `max_bytes`: by default, half of the memory."""
+    """Serves one call at a time."""
 
-    def __init__(self, max_bytes: int | None = None) -> None:
-        self._max_bytes = max_bytes or psutil.virtual_memory().total // 2
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._run_id = ""
         self._shard: Shard | None = None
@@ -31,11 +29,11 @@ class ShardService:
 
     def _dispatch(self, run_id: str, method: str, request: Any) -> Any:
         if method == "Configure":
-            self._shard, self._run_id = Shard(request, self._max_bytes), run_id
+            self._shard, self._run_id = Shard(request), run_id
             return self._shard.stats()
         if method == "Release":
             self._shard = None
             return pb.Empty()
         if self._shard is None:
-            raise ReplayError("it has not been configured", grpc.StatusCode.FAILED_PRECONDITION)
+            raise ReplayError("it has not been configured", grpc.StatusCode.NOT_FOUND)
         return getattr(self._shard, method.lower())(request)

@@ -7,8 +7,11 @@ import numpy as np
 from apex_core.arrays import Array, Bytes, copy_bytes, kernel
 from apex_core.chunks import HEAD_WORDS, SIZE_WORDS, STEPS, TRANSITIONS, ChunkSpec, offsets
 from apex_core.codec import KEY_PERIOD_FRAMES, PADDING_BYTES
+from apex_core.replay.protocol import MAX_REPLY_BYTES
 
 _BLOCK_BYTES = 2**20  # Memory goes back to the system in these units.
+_MOST_GATHERED_BYTES = MAX_REPLY_BYTES - 2**21  # The rest is for ids and probabilities.
+_TOO_LARGE = "that many samples do not fit in a reply; lower learner.fetch_batches"
 
 
 class ChunkStore:
@@ -66,6 +69,9 @@ class ChunkStore:
         chunk: Array = self._words[start : start + self._words[start + SIZE_WORDS]]
         return chunk
 
+    def starts_chunk(self, counter: int) -> bool:
+        return not self._places[counter % self.capacity]
+
     def counters_of(self, slots: Array) -> Array:
         return np.asarray(self.oldest + (slots - self.oldest) % self.capacity)
 
@@ -92,7 +98,9 @@ def _gather(
     words: Array, starts: Array, places: Array, stack: int, n_step: int, step_bytes: int
 ) -> tuple[Bytes, Array, Bytes]:
     """Each stack needs the code from its key frame on. The second skips what the first covered."""
-    ring = words.view(np.uint8)
+    ring, room = words.view(np.uint8), _MOST_GATHERED_BYTES - starts.size * n_step * step_bytes
+    if room < 0:
+        raise ValueError(_TOO_LARGE)
     windows = np.zeros((starts.size, n_step * step_bytes), np.uint8)
     frame_counts = np.empty((starts.size, 2), np.uint16)
     spans = np.empty((2 * starts.size, 2), np.int64)
@@ -116,6 +124,8 @@ def _gather(
             code_bytes += span_bytes
             covered = end
 
+    if code_bytes > room:
+        raise ValueError(_TOO_LARGE)
     code = np.empty(code_bytes + PADDING_BYTES, np.uint8)
     at = 0
     for span in range(len(spans)):

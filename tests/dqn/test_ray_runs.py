@@ -1,69 +1,16 @@
 """The whole system in real processes, started by the real command."""
 
-import contextlib
 import json
 import os
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
 import redis
 
 from apex_dqn import status
-from tests.support import TINY, read_rows, wait_until
-
-MATCH = "tests.toy_envs:Match-v0"
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "APEX_TOKEN": "t0ken"}
-
-
-@contextlib.contextmanager
-def apex(*arguments):
-    process = subprocess.Popen(
-        [sys.executable, "-m", "apex_dqn", *map(str, arguments)],
-        env=ENVIRONMENT,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    )
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def apex_train(game, folder, *arguments):
-    settings = TINY | {"env.games": 16, "placement.metrics_period_s": 0.5, "returns.n_step": 1}
-    assignments = [f"--set={name}={value}" for name, value in settings.items()]
-    return apex("train", game, "--run-dir", folder, *assignments, *arguments)
-
-
-def output_of(command, exit_code=0):
-    with command as process:
-        out, errors = process.communicate()
-    assert process.returncode == exit_code, errors
-    return out + errors
-
-
-def wait_for_updates(launcher, folder, updates):
-    def reached():
-        assert launcher.poll() is None, launcher.stderr.read()
-        row = status.read(folder) if (folder / status.FILE).exists() else {}
-        return row.get("state") == "running" and row["updates"] >= updates and row
-
-    return wait_until(reached)
-
-
-def assert_all_end(processes):
-    def alive(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
-    wait_until(lambda: not any(map(alive, processes)), seconds=15)
+from tests.processes import MATCH, apex, apex_train, assert_all_end, output_of, wait_for_updates
+from tests.support import read_rows
 
 
 def test_a_toy_task_is_learned_through_ray_grpc_and_redis(tmp_path, redis_url):
@@ -115,13 +62,6 @@ def test_a_run_keeps_to_loopback_saves_on_ctrl_c_and_resumes(tmp_path):
     resumed = read_rows(tmp_path / "metrics.jsonl")[rows]
     for name in ("frames", "updates", "replay_size"):
         assert resumed[name] >= stopped[name] > 0
-
-
-def test_a_failing_role_is_named_with_its_error(tmp_path):
-    command = apex_train("tests.toy_envs:Breaks-v0", tmp_path, "--actors", 1, "--no-eval")
-    assert "apex: actor 0 failed: ArithmeticError: the toy broke" in output_of(command, exit_code=1)
-    assert status.read(tmp_path)["state"] == "failed"
-    assert "toy_envs.py" in (tmp_path / "logs" / "train.log").read_text()
 
 
 def test_an_atari_actor_computes_on_one_thread(tmp_path):

@@ -3,29 +3,52 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from apex_core.errors import UsageError
+from apex_core.replay.replay_pb2 import Status
 from apex_learner.limiter import RateLimiter
 from tests.support import advance_until, start_inline
 
 
+def statuses(*inserted):
+    return [Status(inserted=count, incarnation=1) for count in inserted]
+
+
+def allowances(limiter):
+    return [allowance.inserted for allowance in limiter.allowances()]
+
+
 def test_worked_by_hand():
     limiter = RateLimiter(samples_per_insert=2, warm_up_inserts=100, slack_inserts=40)
-    limiter.observe([60, 0])
+    limiter.observe(statuses(60, 0))
     assert not limiter.take(10)
-    assert limiter.allowances() == [100, 40]
-    limiter.observe([5000, 0])  # As after a restore, which earns no updates.
+    assert allowances(limiter) == [100, 40]
+    limiter.observe(statuses(5000, 0))  # As after a restore, which earns no updates.
     assert not limiter.take(10)
-    limiter.observe([5000, 9])
+    limiter.observe(statuses(5000, 9))
     assert [limiter.take(10), limiter.take(10)] == [True, False]
-    assert limiter.allowances() == [5018, 27]
+    assert allowances(limiter) == [5018, 27]
+
+
+def test_a_shard_that_returns_earns_and_costs_nothing():
+    limiter = RateLimiter(samples_per_insert=1, warm_up_inserts=100, slack_inserts=40)
+    limiter.observe(statuses(500, 500))
+    limiter.observe(statuses(500, 510))
+    for restored in (0, 200, 400):
+        returned = Status(inserted=restored + 5, restored=restored, incarnation=2)
+        limiter.observe([*statuses(500), returned])
+    assert [limiter.take(15), limiter.take(1)] == [True, False]
+    assert [allowance.incarnation for allowance in limiter.allowances()] == [1, 2]
+
+    limiter.observe([Status(incarnation=3), Status(incarnation=4)])
+    assert limiter.warming_up
 
 
 def test_off_waits_for_warm_up_only():
     limiter = RateLimiter(None, 100, 1)
-    limiter.observe([99])
+    limiter.observe(statuses(99))
     assert not limiter.take(10)
-    limiter.observe([100])
+    limiter.observe(statuses(100))
     assert limiter.take(10**9)
-    assert limiter.allowances() == [None]
+    assert not limiter.allowances()[0].HasField("inserted")
 
 
 @pytest.mark.parametrize(

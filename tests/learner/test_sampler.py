@@ -34,5 +34,5 @@ def test_probabilities_stay_true_when_the_masses_are_stale():
 
 def test_priorities_return_to_their_items():
     shards, samples, items = draw([1, 1, 0], count=2000)
-    sampler.update(shards, samples.ids, items + 1.0)
+    sampler.update(samples.ids, items + 1.0)
     assert [shard.stats().mass for shard in shards] == [1 + 2, sum(range(3, 23)), 0]

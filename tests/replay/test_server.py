@@ -3,8 +3,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from apex_core.errors import UsageError
-from apex_core.replay.client import GrpcTransport, ShardClient
+from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import METHODS, ReplayError
+from apex_core.replay.transport import GrpcTransport
 from apex_replay.server import ShardServer
 from tests.support import NUMBERS, fill, sample
 
@@ -24,7 +25,8 @@ def connect(server, run="run"):
 
 def test_messages_beyond_grpcs_default_limit_get_through(server):
     shard = connect(server)
-    fill(shard, [1] * 300_000, chunk_steps=1000)
+    for _ in range(5):
+        fill(shard, [1] * 60_000, chunk_steps=1000)
     drawn, observations, _ = sample(shard, 2**16)
     assert drawn.status.bytes > 2**22
     assert (observations.ravel() == drawn.counters).all()

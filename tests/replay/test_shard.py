@@ -8,6 +8,7 @@ from scipy.stats import chisquare
 from apex_core import chunks
 from apex_core.chunks import PLAYED, Chunks, ChunkSpec
 from apex_core.replay.protocol import ReplayError
+from apex_core.replay.replay_pb2 import Allowance
 from apex_core.spec import ObservationSpec
 from apex_core.weights import Version
 from tests.support import NUMBERS, fill, local_shard, numbered_chunk, sample
@@ -65,12 +66,14 @@ def test_repeats_are_dropped_per_writer_and_incarnation():
 
 def test_the_allowance_holds_inserts_back_until_it_is_renewed():
     shard, chunk = local_shard(), numbered_chunk(0, [1] * 5)
-    shard.allow(1)
+    shard.allow(Allowance(inserted=1, incarnation=1))
     assert shard.insert(chunk, 0, 1, 1)
     assert not shard.insert(chunk, 0, 1, 2)
     shard.sample(1)
     assert not shard.insert(chunk, 0, 1, 2)
-    shard.sample(1, allowance=6)
+    shard.allow(Allowance(inserted=99, incarnation=7))  # Meant for another incarnation.
+    assert not shard.insert(chunk, 0, 1, 2)
+    shard.sample(1, Allowance(inserted=6, incarnation=1))
     assert shard.insert(chunk, 0, 1, 2)
     assert shard.stats().inserted == 10
 
@@ -92,7 +95,7 @@ def test_a_damaged_chunk_is_refused_whole_or_is_safe_to_sample(data):
 def test_extra_columns_come_back_with_their_window():
     spec = ChunkSpec(observation=NUMBERS.observation, n_step=2, extras=("bonus",))
     shard, steps = local_shard(spec), np.zeros(3, spec.step_dtype)
-    steps["bonus"] = [1, 2, 3]
+    steps["bonus"], steps["flags"] = [1, 2, 3], PLAYED
     shard.insert(chunks.pack(spec, np.arange(4), steps, np.ones(3), Version(1, 0)), 0, 1, 1)
     drawn = shard.sample(50)
     expected = np.array([[1, 2], [2, 3], [3, 0]])[drawn.counters]

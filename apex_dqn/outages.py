@@ -1,0 +1,33 @@
+"""Bears with a server that is out of service, but not for ever."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from apex_core.errors import RunError
+
+_log = logging.getLogger(__name__)
+
+
+class GaveUpError(RunError):
+    """A part of the run keeps failing. The others are sound, and worth saving."""
+
+
+@dataclass
+class Outage:
+    service: str
+    limit_s: float
+
+    _since: float | None = None
+
+    def note(self, failure: str | None) -> None:
+        now = time.monotonic()
+        if failure is None:
+            if self._since is not None:
+                _log.info(f"{self.service.capitalize()} is back.")
+            self._since = None
+        elif self._since is None:
+            _log.warning(f"{self.service.capitalize()} is out of service ({failure}).")
+            self._since = now
+        elif now - self._since > self.limit_s:
+            raise GaveUpError(f"{self.service} has been down for {self.limit_s:g} s: {failure}")

@@ -1,0 +1,130 @@
+"""Real processes: the `apex` command, and Redis."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from apex_dqn import status
+from tests.support import TINY, wait_until
+
+MATCH = "tests.toy_envs:Match-v0"
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "APEX_TOKEN": "t0ken"}
+
+
+@contextlib.contextmanager
+def python(*arguments, environment=None, **options):
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=ENVIRONMENT | (environment or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def apex(*arguments, **options):
+    return python("-m", "apex_dqn", *arguments, **options)
+
+
+def apex_train(game, folder, *arguments, **options):
+    settings = TINY | {"env.games": 16, "placement.metrics_period_s": 0.5, "returns.n_step": 1}
+    assignments = [f"--set={name}={value}" for name, value in settings.items()]
+    return apex("train", game, "--run-dir", folder, *assignments, *arguments, **options)
+
+
+def output_of(command, exit_code=0):
+    with command as process:
+        out, errors = process.communicate()
+    assert process.returncode == exit_code, errors
+    return out + errors
+
+
+def wait_for(launcher, folder, condition, seconds=120):
+    """The first status of this launcher's running run that meets the condition."""
+
+    def reached():
+        assert launcher.poll() is None, launcher.stderr.read()
+        row = status.read(folder) if (folder / status.FILE).exists() else {}
+        is_current = row.get("state") == "running" and row["launcher"]["pid"] == launcher.pid
+        return is_current and condition(row) and row
+
+    return wait_until(reached, seconds)
+
+
+def wait_for_updates(launcher, folder, updates):
+    return wait_for(launcher, folder, lambda row: row["updates"] >= updates)
+
+
+def roles_of(row):
+    return {(role["role"], role["index"]): role for role in row["roles"]}
+
+
+def family_of(launcher):
+    return psutil.Process(launcher.pid).children(recursive=True)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+def assert_all_end(processes):
+    wait_until(lambda: not any(map(is_alive, processes)), seconds=15)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class RedisProcess(contextlib.AbstractContextManager):
+    """With a certificate and its key, it speaks TLS only."""
+
+    def __init__(self, certificate=None, key=None):
+        if not shutil.which("redis-server"):
+            stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            stop("redis-server is not installed")
+        self.port = free_port()
+        self.url = f"redis{'s' if key else ''}://:s3cret@127.0.0.1:{self.port}"
+        self._options = {"bind": "127.0.0.1", "port": self.port, "save": ""}
+        self._options["requirepass"] = "s3cret"
+        if key:
+            self._options |= {"port": 0, "tls-port": self.port, "tls-auth-clients": "no"}
+            self._options |= {"tls-cert-file": certificate, "tls-key-file": key}
+        self.start()
+
+    def start(self):
+        options = [part for name, value in self._options.items() for part in (f"--{name}", value)]
+        self.process = subprocess.Popen(
+            ["redis-server", *map(str, options)],
+            cwd=tempfile.gettempdir(),
+            stdout=subprocess.DEVNULL,
+        )
+
+        def listens():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+        wait_until(listens)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __exit__(self, *_):
+        self.kill()
