@@ -19,15 +19,19 @@ class Outage:
     limit_s: float
 
     _since: float | None = None
+    _failure: str | None = None
 
     def note(self, failure: str | None) -> None:
-        now = time.monotonic()
         if failure is None:
             if self._since is not None:
                 _log.info(f"{self.service.capitalize()} is back.")
             self._since = None
         elif self._since is None:
             _log.warning(f"{self.service.capitalize()} is out of service ({failure}).")
-            self._since = now
-        elif now - self._since > self.limit_s:
-            raise GaveUpError(f"{self.service} has been down for {self.limit_s:g} s: {failure}")
+            self._since = time.monotonic()
+        self._failure = failure
+
+    def check(self) -> None:
+        if self._since is not None and time.monotonic() - self._since > self.limit_s:
+            reason = f"has been down for {self.limit_s:g} s: {self._failure}"
+            raise GaveUpError(f"{self.service} {reason}")

@@ -74,6 +74,7 @@ class ReplayKeeper:
                 self._restoring[index] = self.executor.submit(self._bring_back, index, incarnation)
         errors = (str(answer) for answer in self._answers if isinstance(answer, ReplayError))
         self._outage.note(None if serving else next(errors, None))
+        self._outage.check()
 
     def snapshots(self) -> list[Callable[[], Iterable[SnapshotPage]] | None]:
         """For each shard, as of the last look: None unless it was in service."""

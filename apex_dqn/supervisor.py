@@ -115,6 +115,7 @@ class Supervisor:
             for chore in chores:
                 next(chore)
             self._take(self._cluster.advance(self.progress.orders()))
+            self._store_outage.check()
 
     def _next_launch(self) -> Launch:
         incarnation, steps = self.folder.next_incarnation(), self.progress.counters.steps

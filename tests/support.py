@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+import apex_dqn
 from apex_actors.catalog import make_games
 from apex_core import chunks
 from apex_core.chunks import PLAYED, ChunkSpec
@@ -50,6 +51,11 @@ def wait_until(condition, seconds=120):
 
 def read_rows(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def train(folder, game="CartPole-v1", settings=None, **flags):
+    flags = {"frames": 2000, "inline": True} | flags
+    return apex_dqn.train(game, run_dir=folder, settings=TINY | (settings or {}), **flags)
 
 
 def local_shard(spec=NUMBERS, capacity=1000, alpha=1.0, seed=0, max_bytes=None):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 
@@ -69,11 +70,13 @@ def untrusted(path: Path, name: str) -> UsageError:
 
 def save_tensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]) -> bytes:
     """Safetensors bytes. Non-finite weights never leave the learner, so they are refused here."""
-    arrays = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    for name, tensor in arrays.items():
-        if not np.isfinite(tensor.numpy()).all():
+    # In NumPy: on a background thread torch would start a second OpenMP team, and with more
+    # threads than cores, those of the learner's team would sleep between all its operations.
+    arrays = {name: np.asarray(t.numpy(force=True), order="C") for name, t in tensors.items()}
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
             raise RunError(f"training diverged: {name} is not finite")
-    return safetensors.torch.save(arrays, metadata)
+    return safetensors.numpy.save(arrays, metadata)
 
 
 def policy_file(weights: Mapping[str, torch.Tensor], info: PolicyInfo) -> bytes:

@@ -6,6 +6,7 @@ import grpc
 from apex_core.executors import ImmediateExecutor
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import ReplayError
+from apex_core.replay.replay_pb2 import Allowance
 from apex_core.replay.writer import INSERT_TRANSITIONS, ChunkWriter
 from tests.support import NUMBERS, local_shard, numbered_chunk, wait_until
 
@@ -45,3 +46,23 @@ def test_a_stalled_shard_fills_a_bounded_queue_and_loses_nothing():
         awake.set()
         assert 1 < added < 10
         wait_until(lambda: writer.has_room() and shard.stats().size == added * INSERT_TRANSITIONS)
+
+
+def test_a_shard_that_is_down_loses_its_turns_and_gets_its_insert_later():
+    well, ill, awake = local_shard(capacity=10_000), local_shard(), threading.Event()
+
+    def call(method, request):
+        if not awake.is_set():
+            raise ReplayError("down", grpc.StatusCode.UNAVAILABLE)
+        return ill._call(method, request)
+
+    writer = ChunkWriter([well, ShardClient(call, NUMBERS)], 0, 1, ImmediateExecutor(), 0)
+    for _ in range(10):
+        writer.add([CHUNK])
+        assert writer.has_room()
+    awake.set()
+    well.allow(Allowance(inserted=0, incarnation=1))
+    writer.add([numbered_chunk(0, [1])])
+    writer.drain(60)
+    assert well.stats().inserted + ill.stats().inserted == 10 * INSERT_TRANSITIONS + 1
+    assert ill.stats().inserted // INSERT_TRANSITIONS == 1

@@ -11,14 +11,8 @@ from apex_core.config import Config
 from apex_dqn.atari57 import RANDOM_AND_HUMAN
 from apex_dqn.run_folder import RunFolder
 from apex_dqn.settings import read_config
-from tests.support import TINY, advance_until, read_rows, start_inline
-
-MATCH = "tests.toy_envs:Match-v0"
-
-
-def train(folder, game="CartPole-v1", settings=None, **flags):
-    flags = {"frames": 2000, "inline": True} | flags
-    return apex_dqn.train(game, run_dir=folder, settings=TINY | (settings or {}), **flags)
+from tests.processes import MATCH
+from tests.support import advance_until, read_rows, start_inline, train
 
 
 def policy_bytes(folder):
@@ -68,17 +62,6 @@ def test_a_resume_keeps_learner_and_replay_and_counts_the_budget_on(tmp_path):
         assert first[name] == before[-1][name]
     assert 500 < last["samples"] - first["samples"] <= 1000
     assert json.loads((tmp_path / "final_eval.json").read_text())["frames"] == 3000
-
-
-def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(tmp_path, capsys):
-    for frames in (600, 1000, 1400):
-        train(tmp_path, frames=frames, evaluate=False)
-    _, newest = sorted((tmp_path / "checkpoints").iterdir())
-    (newest / "shard-1.replay").write_bytes(b"")
-    train(tmp_path, frames=1800, evaluate=False)
-    printed = capsys.readouterr().out.split("Run folder")[-1]
-    assert f"{newest / 'shard-1.replay'} is missing or damaged" in printed
-    assert "Resuming at 1,000 frames" in printed
 
 
 def test_other_settings_a_live_run_and_a_strangers_folder_are_left_untouched(tmp_path):

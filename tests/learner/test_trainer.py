@@ -1,4 +1,5 @@
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from apex_learner.cuda_trainer import CudaTrainer
 from apex_learner.feed import allocate
 from apex_learner.optimizers import CentredRMSProp, learning_rate
 from apex_learner.trainer import Trainer
+from tests.processes import output_of, python
 from tests.support import advance_until, start_inline
 
 SCREENS = ObservationSpec(dtype="uint8", shape=(84, 84), stack=4)
@@ -71,16 +73,33 @@ def test_a_sample_without_weight_teaches_nothing():
     assert same(*(trainer.online for trainer in trainers))
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "bf16"), [("adam", False), ("adam", True), ("rmsprop", False)]
-)
-def test_a_saved_trainer_goes_on_bit_for_bit(optimizer, bf16):
+RESUMED = [("adam", False), ("adam", True), ("rmsprop", False)]
+
+
+def resumable(optimizer, bf16, seed):
     config = LearnerConfig(optimizer=optimizer, target_period_updates=2, decay_updates=9)
-    first, second = (Trainer(make_network(seed, bf16), LOSS, config) for seed in (0, 1))
-    learn(first, make_fetch(0))
-    second.load(first.save())
-    assert torch.equal(learn(first, make_fetch(1)), learn(second, make_fetch(1)))
-    assert first.save() == second.save()
+    return Trainer(make_network(seed, bf16), LOSS, config)
+
+
+def go_on_from_files(folder):
+    torch.set_num_threads(1)
+    for index, variant in enumerate(RESUMED):
+        trainer, file = resumable(*variant, seed=1), Path(folder, str(index))
+        trainer.load(file.read_bytes())
+        learn(trainer, make_fetch(1))
+        file.write_bytes(trainer.save())
+
+
+def test_a_saved_trainer_goes_on_bit_for_bit_in_a_new_process(tmp_path):
+    trainers = [resumable(*variant, seed=0) for variant in RESUMED]
+    for index, trainer in enumerate(trainers):
+        learn(trainer, make_fetch(0))
+        (tmp_path / str(index)).write_bytes(trainer.save())
+        learn(trainer, make_fetch(1))
+    script = "import sys, tests.learner.test_trainer as t; t.go_on_from_files(sys.argv[1])"
+    output_of(python("-c", script, tmp_path))
+    for index, trainer in enumerate(trainers):
+        assert (tmp_path / str(index)).read_bytes() == trainer.save()
 
 
 def test_rmsprop_follows_its_formula():

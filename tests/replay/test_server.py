@@ -1,13 +1,19 @@
+import threading
+
 import grpc
 import pytest
+import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from apex_core import chunks
 from apex_core.errors import UsageError
 from apex_core.replay.client import ShardClient
-from apex_core.replay.protocol import METHODS, ReplayError
+from apex_core.replay.protocol import MAX_REQUEST_BYTES, METHODS, ReplayError
+from apex_core.replay.replay_pb2 import InsertRequest
 from apex_core.replay.transport import GrpcTransport
+from apex_core.tls import Identity, Trust
 from apex_replay.server import ShardServer
-from tests.support import NUMBERS, fill, sample
+from tests.support import NUMBERS, fill, numbered_chunk, sample
 
 
 @pytest.fixture
@@ -17,8 +23,8 @@ def server():
     server.stop()
 
 
-def connect(server, run="run"):
-    shard = ShardClient(GrpcTransport(server.address, "token", run), NUMBERS)
+def connect(server, run="run", trust=None):
+    shard = ShardClient(GrpcTransport(server.address, "token", run, trust), NUMBERS)
     shard.configure(300_000, 1, 0, 1, None)
     return shard
 
@@ -63,3 +69,53 @@ def test_it_reports_its_health_and_shares_no_port(server):
     assert reply.status == reply.SERVING
     with pytest.raises(UsageError, match="in use"):
         ShardServer(server.address, "token")
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "code"),
+    [
+        (lambda: b"\xff\xff\xff", "INVALID_ARGUMENT"),
+        (lambda: insert_request([1] * 9)[:-5], "INVALID_ARGUMENT"),
+        (lambda: insert_request([1] * 1000, copies=66), "INVALID_ARGUMENT"),
+        (lambda: bytes(MAX_REQUEST_BYTES + 1), "RESOURCE_EXHAUSTED"),
+    ],
+    ids=["malformed", "cut off", "too many", "too large"],
+)
+def test_a_bad_request_gets_an_error_and_changes_nothing(server, request_bytes, code):
+    fill(shard := connect(server), [1])
+    before = shard.stats()
+    insert = grpc.insecure_channel(server.address).unary_unary("/apex.Replay/Insert")
+    metadata = ("apex-token", "token"), ("apex-protocol", "1"), ("apex-run", "run")
+    with pytest.raises(grpc.RpcError) as refusal:
+        insert(request_bytes(), metadata=metadata)
+    assert refusal.value.code().name == code
+    assert shard.stats() == before
+
+
+def insert_request(priorities, copies=1):
+    data, priorities = chunks.join([numbered_chunk(0, priorities)] * copies)
+    return InsertRequest(
+        sequence=5, chunks=data, priorities=priorities.tobytes()
+    ).SerializeToString()
+
+
+def test_a_stranger_is_turned_away_before_sending_anything(server):
+    call = grpc.insecure_channel(server.address).stream_unary("/apex.Replay/Insert")
+    never = threading.Event()
+    with pytest.raises(grpc.RpcError, match="token is wrong"):
+        call(iter(never.wait, True), timeout=60)
+    never.set()
+
+
+def test_tls_keeps_out_plain_text_and_other_authorities():
+    ours, theirs = trustme.CA(), trustme.CA()
+    issued = ours.issue_cert("shards")
+    identity = Identity(issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes())
+    server = ShardServer("127.0.0.1:0", "token", identity)
+    try:
+        assert connect(server, trust=Trust(ours.cert_pem.bytes(), "shards")).stats().size == 0
+        for trust in (None, Trust(theirs.cert_pem.bytes(), "shards"), Trust(ours.cert_pem.bytes())):
+            with pytest.raises(ReplayError):
+                connect(server, trust=trust)
+    finally:
+        server.stop()

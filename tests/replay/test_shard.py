@@ -1,12 +1,10 @@
 import numpy as np
 import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from apex_core import chunks
-from apex_core.chunks import PLAYED, Chunks, ChunkSpec
+from apex_core.chunks import PLAYED, ChunkSpec
 from apex_core.replay.protocol import ReplayError
 from apex_core.replay.replay_pb2 import Allowance
 from apex_core.spec import ObservationSpec
@@ -78,20 +76,6 @@ def test_the_allowance_holds_inserts_back_until_it_is_renewed():
     assert shard.stats().inserted == 10
 
 
-@given(st.data())
-def test_a_damaged_chunk_is_refused_whole_or_is_safe_to_sample(data):
-    shard, chunk = local_shard(), numbered_chunk(250, [1] * 20)
-    damaged = bytearray(chunk.data)
-    damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= data.draw(st.integers(1, 255))
-    damaged = damaged[: data.draw(st.just(len(damaged)) | st.integers(0, len(damaged)))]
-    try:
-        shard.insert(chunks.join([chunk, Chunks(bytes(damaged), chunk.priorities)]), 0, 1, 1)
-    except ReplayError:
-        assert shard.stats().inserted == 0
-    else:
-        assert sample(shard, 200)[0].counters.max() < 40
-
-
 def test_extra_columns_come_back_with_their_window():
     spec = ChunkSpec(observation=NUMBERS.observation, n_step=2, extras=("bonus",))
     shard, steps = local_shard(spec), np.zeros(3, spec.step_dtype)
@@ -131,3 +115,24 @@ def test_a_snapshot_restores_items_and_priorities():
     drawn, observations, _ = sample(copy, 1000)
     expected = priorities[observations.ravel()] ** 0.5 / shard.stats().mass
     np.testing.assert_allclose(drawn.probabilities, expected)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("reward", np.nan), ("reward", -np.inf), ("action", 3), ("flags", 0)]
+)
+def test_a_step_that_would_poison_the_learner_is_refused(column, value):
+    spec = NUMBERS.model_copy(update={"actions": 3})
+    shard, steps = local_shard(spec), np.array([(2, PLAYED, -3e38)] * 2, spec.step_dtype)
+    assert shard.insert(chunks.pack(spec, np.arange(3), steps, np.ones(2), Version(1, 0)), 0, 1, 1)
+    steps[column][1] = value
+    with pytest.raises(ReplayError, match="malformed"):
+        shard.insert(chunks.pack(spec, np.arange(3), steps, np.ones(2), Version(1, 0)), 0, 1, 2)
+
+
+def test_a_reply_that_would_be_too_large_is_refused():
+    spec = ChunkSpec(observation=ObservationSpec(dtype="uint8", shape=(500, 500)), n_step=1)
+    film = np.random.default_rng(0).integers(256, size=(2, 500, 500), dtype=np.uint8)
+    shard, steps = local_shard(spec), np.array([(0, PLAYED, 0)], spec.step_dtype)
+    shard.insert(chunks.pack(spec, film, steps, np.ones(1), Version(1, 0)), 0, 1, 1)
+    with pytest.raises(ReplayError, match="do not fit in a reply"):
+        shard.sample(2**16)
