@@ -2,7 +2,7 @@ PYTHON ?= $(firstword $(foreach name,python3.11 python3.12,$(shell command -v $(
 ARGS ?= pong
 BIN := .venv/bin
 
-.PHONY: train test install lint format bench proto
+.PHONY: train test install lint format bench chaos proto
 
 train: .venv/installed
 	$(BIN)/apex train $(ARGS)
@@ -16,6 +16,9 @@ install: .venv/installed
 # BENCH="replay actor" picks some.
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(BENCH)
+
+chaos: .venv/installed
+	$(BIN)/python -m tests.chaos
 
 lint: .venv/installed
 	$(BIN)/ruff check .

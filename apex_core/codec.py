@@ -8,7 +8,7 @@ bytes of the canvas as they are and paints the next `length`:
     ABOVE    with the bytes one row up
 
 The fourth kind paints nothing. Its six low bits are END (the frame is complete), CLEAR (zero the
-canvas, which makes a key frame) or a count of 256 further bytes to skip.
+canvas, first in a key frame) or a count of 256 further bytes to skip. A row has 64 bytes or more.
 
 The decoder trusts nothing that it reads: bad code gives an error, never a stray access.
 """
@@ -17,13 +17,13 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from apex_core.arrays import Array, Bytes, copy_bytes, kernel
+from apex_core.spans import SPAN_BYTES, copy_span, fill_span
 
 KEY_PERIOD_FRAMES = 8
-PADDING_BYTES = 8  # The decoder reads whole words, so this much must follow any code.
+PADDING_BYTES = SPAN_BYTES  # The decoder reads whole vectors, so this much must follow any code.
 
 _LITERAL, _FILL, _ABOVE, _CONTROL = 0, 1, 2, 3
 _MAX_JUMP, _CLEAR, _END = 61, 62, 63
-_MAX_SPAN = 64
 _WORTHWHILE_RUN = 5  # A shorter run costs more as a span of its own than inside a literal.
 _WORTHWHILE_GAP = 3
 _EVERY_BYTE = np.uint64(0x0101010101010101)
@@ -89,7 +89,7 @@ def _encode_frame(pair: Bytes, size: int, row_bytes: int, code: Bytes, at: int) 
             skip -= jump << 8
             at += 2
 
-        limit = min(frame_end, start + _MAX_SPAN)
+        limit = min(frame_end, start + SPAN_BYTES)
         above = _repeats(words, start, row_bytes, limit) if start >= second_row else 0
         fill = 1 + _repeats(words, start + 1, 1, limit)
         end = start + 1  # Of a literal, which stops where something cheaper can take over.
@@ -133,44 +133,37 @@ def is_key_frame(code: Bytes, at: int) -> bool:
 @kernel
 def paint(code: Bytes, at: int, frames: int, canvas: Bytes, row_bytes: int) -> int:
     """Paint `frames` frames from code[at]. Returns where their code ends, or -1 if it is bad."""
-    code_words, canvas_words = _words(code), _words(canvas)
     code_end, canvas_end = code.size - PADDING_BYTES, canvas.size - PADDING_BYTES
     unsigned = np.uint64  # Numba tests a signed index for being negative, on every access.
-    pen = row_bytes
+    pen, frame_start = row_bytes, at
     while frames > 0:
         if at < 0 or at + 2 > code_end:
             return -1
-        header = int(np.int64(code_words[unsigned(at)])) & 0xFFFF
+        pen += int(code[unsigned(at)])
+        kind, low_bits = divmod(int(np.int64(code[unsigned(at + 1)])), 64)
         at += 2
-        pen += header & 255
-        kind, low_bits = header >> 14, header >> 8 & 63
         if kind == _CONTROL:
             if low_bits == _END:
                 frames -= 1
-                pen = row_bytes
-            elif low_bits == _CLEAR:
+                pen, frame_start = row_bytes, at
+            elif low_bits != _CLEAR:
+                pen += low_bits << 8
+            elif at == frame_start + 2:
                 canvas[:] = 0
             else:
-                pen += low_bits << 8
+                return -1
             continue
 
         length = low_bits + 1
         payload = length if kind == _LITERAL else int(kind == _FILL)
         if at + payload > code_end or pen + length > canvas_end:
             return -1
-        # Whole words are written, so the bytes after the span are put back afterwards.
-        after = canvas_words[unsigned(pen + length)]
         if kind == _LITERAL:
-            for done in range(0, length, 8):
-                canvas_words[unsigned(pen + done)] = code_words[unsigned(at + done)]
+            copy_span(canvas, pen, code, at, length)
         elif kind == _FILL:
-            filler = unsigned(code[unsigned(at)]) * _EVERY_BYTE
-            for done in range(0, length, 8):
-                canvas_words[unsigned(pen + done)] = filler
+            fill_span(canvas, pen, code[unsigned(at)], length)
         else:
-            for done in range(pen, pen + length, 8):
-                canvas_words[unsigned(done)] = canvas_words[unsigned(done - row_bytes)]
-        canvas_words[unsigned(pen + length)] = after
+            copy_span(canvas, pen, canvas, pen - row_bytes, length)
         at += payload
         pen += length
     return at

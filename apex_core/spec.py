@@ -46,8 +46,9 @@ class ObservationSpec(BaseModel):
 
     @property
     def row_bytes(self) -> int:
-        """The distance to the byte above. The codec copies eight at a time, hence the floor."""
-        return max(8, self.frame_bytes // self.shape[0])
+        """The distance to the byte above. The codec copies 64 at once, so it may be some rows."""
+        row = self.frame_bytes // self.shape[0]
+        return row * math.ceil(64 / row)
 
 
 class GameSpec(BaseModel):

@@ -55,7 +55,9 @@ class Assembly:
         first_frames = games.reset(seeds.game_seeds(config.seed, launch.incarnation, slots))
         random = seeds.generator(config.seed, Stream.EXPLORATION, launch.incarnation, index)
         sending = self._executor(len(self.shards)), self._delay(_INSERT_RETRY_S)
-        codec.encode(np.zeros((1, 8), np.uint8), 8)  # To compile in a step would look like a stall.
+        codec.encode(
+            np.zeros((1, 1), np.uint8), 64
+        )  # To compile in a step would look like a stall.
         return Actor(
             games,
             FrameStacks(launch.spec.observation, first_frames),

@@ -133,7 +133,9 @@ def status(run_dir: Path, as_json: Json = False) -> None:
     for role in row["roles"]:
         place = f"{role['host']}, pid {role['pid']}" if role["pid"] else role["host"]
         restarts = f", restarts {role['restarts']}" if role["restarts"] else ""
-        lines[f"{role['role']} {role['index']}"] = place + restarts
+        lines[f"{role['role']} {role['index']}"] = (
+            place + restarts + ("" if role["working"] else ", starting")
+        )
     for label, value in lines.items():
         print(f"{label:<16}{value}")
 

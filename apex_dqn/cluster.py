@@ -103,6 +103,7 @@ class Role(NamedTuple):
     host: str
     pid: int | None  # Unknown for a replay server that the user started.
     restarts: int = 0
+    working: bool = True  # False while it starts, or is being replaced.
 
 
 class Cluster(Protocol):

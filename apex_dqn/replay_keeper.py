@@ -14,7 +14,7 @@ from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import ReplayError
 from apex_core.replay.replay_pb2 import SnapshotPage, Status
 from apex_dqn.checkpoints import Checkpoints
-from apex_dqn.cluster import Launch
+from apex_dqn.cluster import Launch, Role
 from apex_dqn.outages import Outage
 from apex_dqn.signals import StopRequested
 
@@ -32,7 +32,7 @@ class ReplayKeeper:
     executor: Executor
 
     def __post_init__(self) -> None:
-        self.returns: Counter[int] = Counter()  # By shard.
+        self._returns: Counter[int] = Counter()  # By shard.
         self._serving: dict[int, Status] = {}
         self._restoring: dict[int, Future[None]] = {}
         self._outage = Outage("all of replay", self.launch.config.placement.outage_timeout_s)
@@ -61,7 +61,7 @@ class ReplayKeeper:
         for index, job in list(self._restoring.items()):
             if job.done() and not _was_cut_short(job):
                 del self._restoring[index]
-                self.returns[index] += 1
+                self._returns[index] += 1
                 _log.info(f"Shard {index} is back, with its last snapshot.")
         serving = self.look()
         for index, answer in enumerate(self._answers):
@@ -75,6 +75,15 @@ class ReplayKeeper:
         errors = (str(answer) for answer in self._answers if isinstance(answer, ReplayError))
         self._outage.note(None if serving else next(errors, None))
         self._outage.check()
+
+    def amend(self, role: Role) -> Role:
+        """A shard works once it has its replay. Only here are a user's servers seen to restart."""
+        if role.role != "shard":
+            return role
+        restarts = max(role.restarts, self._returns[role.index])
+        return role._replace(
+            restarts=restarts, working=role.working and role.index in self._serving
+        )
 
     def snapshots(self) -> list[Callable[[], Iterable[SnapshotPage]] | None]:
         """For each shard, as of the last look: None unless it was in service."""

@@ -6,14 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from apex_actors import catalog
-from apex_actors.evaluation import Evaluation, evaluation_games
-from apex_core import seeds
 from apex_core.errors import UsageError
 from apex_core.nn.policy import Policy, untrusted
 from apex_core.policy_file import POLICY_FILE
 from apex_dqn.atari57 import human_normalized
-
-_GAMES_AT_ONCE = 32
+from apex_dqn.playing import play
 
 
 @dataclass(frozen=True)
@@ -65,14 +62,7 @@ def evaluate(
 def score_policy(
     policy: Policy, episodes: int, seed: int, check_stop: Callable[[], None] = lambda: None
 ) -> Scores:
-    info, random = policy.info, seeds.generator(seed, seeds.Stream.TEST)
-    games = evaluation_games(info.env, min(episodes, _GAMES_AT_ONCE))
-    scores: list[float] = []
-    while len(scores) < episodes:
-        evaluation = Evaluation(policy, games[: episodes - len(scores)], info.eval_epsilon, random)
-        while evaluation.step():
-            check_stop()
-        scores += [episode.score for episode in evaluation.episodes]
+    info, scores = policy.info, play(policy, episodes, seed, check_stop)
     mean, env = statistics.fmean(scores), info.env
     normalized = human_normalized(env.game, mean)
     return Scores(env.game, mean, scores, normalized, env.protocol, info.eval_epsilon, info.frames)

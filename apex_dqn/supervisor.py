@@ -137,11 +137,9 @@ class Supervisor:
                 self._store_outage.note(report.publish_failure)
 
     def _record_metrics(self) -> Row:
-        roles = [
-            role._replace(restarts=self._replay.returns[role.index]) if role.pid is None else role
-            for role in self._cluster.roles
-        ]
-        row = self.progress.metrics(self._replay.look(), sum(role.restarts for role in roles))
+        shards = self._replay.look()
+        roles = [self._replay.amend(role) for role in self._cluster.roles]
+        row = self.progress.metrics(shards, sum(role.restarts for role in roles))
         self._records.add_metrics(row)
         self._notices.check(row)
         self.announce(row, roles)

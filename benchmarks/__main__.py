@@ -3,7 +3,7 @@
 import argparse
 
 from apex_core.allocator import keep_freed_memory
-from benchmarks import learning, replay, roles, system
+from benchmarks import chores, learning, replay, roles, system
 from benchmarks.figures import report
 
 QUICK = {
@@ -16,11 +16,14 @@ QUICK = {
     "compression": replay.compression,
     "actor": roles.actor,
     "learner": roles.learner,
+    "preemption": chores.preemption,
+    "publishing": chores.publishing,
 }
 # These train for hours in all, and run only when named.
 SLOW = {
     "pong_to_18": learning.pong_to_18,
     "scores": learning.scores,
+    "trained": learning.trained,
     "shard_memory": learning.shard_memory,
 }
 

@@ -23,9 +23,9 @@ def learner_alone() -> list[Figure]:
     with serve(launch, config.placement.shards) as served:
         Recording.of(launch, games=8, steps_each=1000).fill(served.shards, config.replay.capacity)
         learner = served.assembly().learner(LearnerStart())
-        fetch_size = learner.feed.buffers[0].actions.numel()
+        batch_size = launch.config.learner.batch_size
         (fed,) = alternate(
-            1, {"fed by shards, samples/s": lambda: rate(lambda: fetch_size * learner.step(), 30)}
+            1, {"fed by shards, samples/s": lambda: rate(lambda: batch_size * learner.step(), 30)}
         )
         learner.feed.executor.shutdown()
 

@@ -1,12 +1,14 @@
 """What the default preset learns, and how soon. Scores are of 30 games on fresh seeds."""
 
 import math
+import shutil
 import time
 from collections.abc import Sequence
 
 import psutil
 
-from benchmarks.figures import Figure
+from benchmarks import chores
+from benchmarks.figures import RESULTS, Figure
 from benchmarks.rigs import training
 
 # Dopamine's Rainbow at 10M frames with sticky actions; mean of 5 seeds (google/dopamine).
@@ -44,8 +46,17 @@ def scores(repeats: int, games: Sequence[str] = tuple(RAINBOW)) -> list[Figure]:
         for seed in range(repeats):
             with training(game, "--frames=4M", f"--seed={seed}") as run:
                 runs.append(run.final_score())
+                RESULTS.mkdir(exist_ok=True)
+                shutil.copy(run.folder / "policy.safetensors", RESULTS / f"{game}.safetensors")
         figures.append(Figure(f"{game} at 4M frames", runs, at_least=RAINBOW[game]))
     return figures
+
+
+def trained(repeats: int) -> list[Figure]:
+    """With the policies that `scores` left: bf16 against fp32, and the time to evaluate one."""
+    policies = [RESULTS / f"{game}.safetensors" for game in RAINBOW]
+    figures = [figure for policy in policies for figure in chores.agreement(policy)]
+    return figures + chores.evaluation(repeats, RESULTS / "qbert.safetensors")
 
 
 def shard_memory(_: int, games: Sequence[str] = ("pong", "breakout", "seaquest")) -> list[Figure]:

@@ -135,12 +135,13 @@ class Training(NamedTuple):
 
 
 @contextlib.contextmanager
-def training(*arguments: str) -> Iterator[Training]:
-    with tempfile.TemporaryDirectory() as folder:
+def training(*arguments: str, folder: Path | None = None) -> Iterator[Training]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = folder or Path(temporary)
         command = [*APEX, "train", *arguments, "--run-dir", folder]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             try:
-                yield Training(Path(folder), process)
+                yield Training(folder, process)
             finally:
                 process.send_signal(signal.SIGINT)
 

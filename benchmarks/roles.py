@@ -51,7 +51,8 @@ def learner(repeats: int) -> list[Figure]:
     with serve(launch, 1) as served:
         Recording.of(launch, games=8, steps_each=500).fill(served.shards, 60_000)
         alone = served.assembly().learner(LearnerStart())
-        alone.step()
+        while not alone.step():
+            pass
         alone.feed.executor.shutdown()
     live = "--preset=apex", "--samples-per-insert=off", "--actors=1", "--device=cpu"
     live += "--set=env.games=64", "--set=placement.learner_threads=1"

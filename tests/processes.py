@@ -20,11 +20,11 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "APEX_
 
 
 @contextlib.contextmanager
-def python(*arguments, environment=None, **options):
+def python(*arguments, environment=None, quiet=False, **options):
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=ENVIRONMENT | (environment or {}),
-        stdout=subprocess.PIPE,
+        stdout=subprocess.DEVNULL if quiet else subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -76,6 +76,11 @@ def roles_of(row):
 
 def family_of(launcher):
     return psutil.Process(launcher.pid).children(recursive=True)
+
+
+def private_bytes(process):
+    memory = process.memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
 
 
 def is_alive(process):

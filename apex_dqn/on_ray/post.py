@@ -61,7 +61,9 @@ class Post:
         self.host.preload.remote()  # Imports, while the launcher sees to the shards.
 
     def describe(self) -> Role:
-        return Role(self.role, self.index, *self._location, self.restarts)
+        return Role(
+            self.role, self.index, *self._location, self.restarts, self.phase is Phase.WORKING
+        )
 
     def start(self, *arguments: Any) -> None:
         self.phase = Phase.STARTING

@@ -20,7 +20,7 @@ def assert_round_trip(frames, row_bytes):
         at = codec.paint(code, at, 1, canvas, row_bytes)
         assert at == ends[index]
         np.testing.assert_array_equal(canvas[row_bytes : row_bytes + len(frame)], frame)
-    return len(code) / len(frames)
+    return ends[-1] / len(frames)
 
 
 @given(
@@ -40,7 +40,7 @@ def test_any_film_survives(height, width, count, colours, seed):
             left, right = np.sort(random.integers(width + 1, size=2))
             shape = np.where(random.random(2) < 0.5, 1, (bottom - top, right - left))
             frames[index, top:bottom, left:right] = random.integers(colours, size=shape)
-    assert_round_trip(frames.reshape(count, -1), max(8, width))
+    assert_round_trip(frames.reshape(count, -1), max(64, width))
 
 
 def test_a_change_after_a_very_long_gap():
@@ -61,8 +61,8 @@ def test_real_play_survives_and_shrinks(game, most_bytes):
 @given(junk=st.binary(max_size=200), frames=st.integers(1, 3))
 def test_junk_never_paints_outside_the_canvas(junk, frames):
     memory = np.full(3000, 99, np.uint8)
-    canvas = memory[1000 : 1000 + 8 + 300 + codec.PADDING_BYTES]
+    canvas = memory[1000 : 1000 + 64 + 300 + codec.PADDING_BYTES]
     code = np.concatenate([np.frombuffer(junk, np.uint8), PADDING])
-    assert -1 <= codec.paint(code, 0, frames, canvas, 8) <= len(junk)
+    assert -1 <= codec.paint(code, 0, frames, canvas, 64) <= len(junk)
     canvas[:] = 99
     assert (memory == 99).all()

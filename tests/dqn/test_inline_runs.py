@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import apex_dqn
 from apex_core.config import Config
+from apex_dqn import playing
 from apex_dqn.atari57 import RANDOM_AND_HUMAN
 from apex_dqn.run_folder import RunFolder
 from apex_dqn.settings import read_config
@@ -187,3 +188,14 @@ def test_the_evaluation_settings_change_the_evaluations(tmp_path):
 
     tested = {*SWITCHES, *ATARI_SWITCHES, *settings, "learner.init_from"}
     assert tested == set(Config().learning_settings()), "each new setting needs a test"
+
+
+def test_scores_do_not_depend_on_the_number_of_cores(tmp_path, monkeypatch):
+    train(tmp_path, "assault", {"eval.epsilon": 1}, frames=8, evaluate=False)
+    scores = []
+    for cpus in (1, 2):
+        monkeypatch.setattr(playing, "usable_cpus", lambda cpus=cpus: cpus)
+        scores.append(apex_dqn.evaluate(tmp_path, episodes=11).scores)
+    assert scores[0] == scores[1]
+    assert len(scores[0]) == 11
+    assert scores[0][:5] != scores[0][5:10]

@@ -12,12 +12,7 @@ from apex_core.replay.client import ShardClient
 from apex_core.replay.transport import GrpcTransport
 from apex_core.spec import ObservationSpec
 from apex_core.weights import Version
-from tests.processes import apex, apex_train, roles_of, wait_for
-
-
-def private_bytes(process):
-    memory = process.memory_info()
-    return memory.rss - getattr(memory, "shared", 0)
+from tests.processes import apex, apex_train, private_bytes, roles_of, wait_for
 
 
 def test_no_process_grows_while_the_learner_or_a_shard_is_paused(tmp_path):
