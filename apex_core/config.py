@@ -93,7 +93,7 @@ class NetworkConfig(Section):
     """Value and advantages read one `shared` hidden layer, or are `streams` with one each."""
     layer_norm: bool = True
     """Normalise the hidden layer."""
-    motion_gain: PositiveFloat = 3.0
+    motion_gain: PositiveFloat = 4.0
     """The first convolution sees what differs between stacked frames amplified by this."""
     torso: TextOrOff = None
     """`module:Class` of a torso of your own, or `off`."""
@@ -107,6 +107,10 @@ class NetworkConfig(Section):
 class ReturnsConfig(Section):
     n_step: Annotated[int, Field(ge=1, le=MAX_N_STEP)] = 6
     """Rewards summed before bootstrapping."""
+    late_n_step: IntOrOff = 2
+    """Late in training the learner sums at most this many; or `off`."""
+    late_from_updates: Count = 12_000
+    """When `late_n_step` takes over."""
     gamma: Fraction = 0.99
     """Discount per step."""
     clip_rewards: bool = True
@@ -143,7 +147,9 @@ class LearnerConfig(Section):
     """Adam, or centred RMSProp with decay 0.95."""
     learning_rate: PositiveFloat = 5e-4
     """Step size at the first update."""
-    decay_updates: IntOrOff = 35_000
+    conv_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (8.0, 3.0, 3.0)
+    """The three convolutions' step sizes, as multiples of `learning_rate`."""
+    decay_updates: IntOrOff = 24_000
     """The step size falls linearly over this many updates, or `off`."""
     decay_to: Fraction = 0.1
     """The fraction of `learning_rate` that it falls to, and stays at."""
@@ -154,8 +160,8 @@ class LearnerConfig(Section):
     target_period_updates: PositiveInt = 200
     """The target network is copied this often."""
     average_updates: IntOrOff = 200
-    """Actors and policy files get a moving average of the weights over this many updates, which
-    plays better than the noisy newest ones; or `off`."""
+    """Actors and policy files get a moving average of the weights over this many updates, or
+    with `off` the newest."""
     publish_period_updates: PositiveInt = 32
     """Weights are published this often."""
     init_from: TextOrOff = None
@@ -172,7 +178,7 @@ class EvalConfig(Section):
 
 
 class BudgetConfig(Section):
-    frames: IntOrOff = 6_000_000
+    frames: IntOrOff = 4_000_000
     """Stop after this many frames, or `off`. An Atari step is 4 frames; any other is 1."""
     minutes: FloatOrOff = None
     """Stop after this much wall time, or `off`. Setting it lifts the preset's `frames`."""

@@ -17,8 +17,8 @@ def available_bytes() -> int:
     return min([psutil.virtual_memory().available, *_cgroup_limits()])
 
 
-def gigabytes(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e9:.2g} GB"
+def in_units(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
 def _cgroup_limits() -> list[int]:

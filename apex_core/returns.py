@@ -16,6 +16,13 @@ class Folded(NamedTuple):
     discounts: Array
 
 
+def window_steps(config: ReturnsConfig, updates: int) -> int:
+    """Long windows spread the first rewards fast. Short ones are less noisy, for precise play."""
+    if config.late_n_step and updates >= config.late_from_updates:
+        return min(config.n_step, config.late_n_step)
+    return config.n_step
+
+
 def fold(windows: Array, config: ReturnsConfig) -> Folded:
     """Fold windows of step records [transitions, n]. A short window is padded with zeros."""
     ending = TERMINATED | (LIFE_LOST if config.life_loss_ends_return else 0)

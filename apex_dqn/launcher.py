@@ -11,7 +11,7 @@ from typing import Any
 
 from apex_core.config import Config
 from apex_core.errors import RunError, UsageError, unknown
-from apex_core.memory import gigabytes
+from apex_core.memory import in_units
 from apex_core.replay.protocol import ReplayError
 from apex_core.spec import GameSpec
 from apex_dqn import access, preflight, resources, status
@@ -144,8 +144,8 @@ class _Run:
             budget = resources.replay_budget(self.config, self.spec)
             if budget and saved > budget:
                 raise UsageError(
-                    f"the saved replay needs {gigabytes(saved)} of memory, and its budget here is "
-                    f"{gigabytes(budget)}; set placement.replay_memory_gb"
+                    f"the saved replay needs {in_units(saved)} of memory, and its budget here is "
+                    f"{in_units(budget)}; set placement.replay_memory_gb"
                 )
 
     def _final_evaluation(self) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from apex_core.config import Config
-from apex_core.memory import gigabytes
+from apex_core.memory import in_units
 from apex_core.spec import GameSpec
 from apex_dqn import resources
 from apex_dqn.progress import Row
@@ -27,7 +27,7 @@ class Notices:
         if row["replay_evicted_for_bytes"] and not self._told_of_memory:
             self._told_of_memory = True
             _log.warning(
-                f"Replay has reached its memory budget: {gigabytes(held)} holds {size:,} "
+                f"Replay has reached its memory budget: {in_units(held)} holds {size:,} "
                 f"transitions, not the {self.config.replay.capacity:,} of replay.capacity. "
                 "placement.replay_memory_gb raises it."
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from apex_core.config import Config
 from apex_core.errors import UsageError
-from apex_core.memory import INDEX_BYTES, available_bytes, gigabytes, usable_bytes
+from apex_core.memory import INDEX_BYTES, available_bytes, in_units, usable_bytes
 from apex_core.spec import GameSpec
 from apex_dqn.placement import parameter_count, place, usable_cpus
 
@@ -60,13 +60,13 @@ def check_memory(config: Config, spec: GameSpec) -> None:
     roles, available = _local_process_bytes(config, spec), available_bytes()
     if roles + replay > available:
         raise UsageError(
-            f"this run needs about {gigabytes(roles + replay)} of memory ({gigabytes(roles)} for "
-            f"its roles, {gigabytes(replay)} for replay), and {gigabytes(available)} is available"
+            f"this run needs about {in_units(roles + replay)} of memory ({in_units(roles)} for "
+            f"its roles, {in_units(replay)} for replay), and {in_units(available)} is available"
         )
     if not settings.replay and index >= budget:
         raise UsageError(
-            f"the index for replay.capacity needs {gigabytes(index)} of memory, and the budget, "
-            f"placement.replay_memory_gb, is {gigabytes(budget)}"
+            f"the index for replay.capacity needs {in_units(index)} of memory, and the budget, "
+            f"placement.replay_memory_gb, is {in_units(budget)}"
         )
 
 
@@ -74,8 +74,8 @@ def check_shared_memory(folders: tuple[Path, ...] = (Path("/dev/shm"), Path("/tm
     """A private Ray keeps its object store in the first of these that has room."""
     free = {folder: shutil.disk_usage(folder).free for folder in folders if folder.exists()}
     if max(free.values()) < OBJECT_STORE_BYTES:
-        there = " and ".join(f"{folder} has {gigabytes(room)}" for folder, room in free.items())
-        raise UsageError(f"Ray needs {gigabytes(OBJECT_STORE_BYTES)} of shared memory; {there}")
+        there = " and ".join(f"{folder} has {in_units(room)}" for folder, room in free.items())
+        raise UsageError(f"Ray needs {in_units(OBJECT_STORE_BYTES)} of shared memory; {there}")
 
 
 def disk_shortage(
@@ -90,7 +90,7 @@ def disk_shortage(
     room = shutil.disk_usage(disk).free + held
     if needed <= room:
         return None
-    return f"checkpoints need about {gigabytes(needed)} in {disk}, which has {gigabytes(room)}"
+    return f"checkpoints need about {in_units(needed)} in {disk}, which has {in_units(room)}"
 
 
 def _local_process_bytes(config: Config, spec: GameSpec) -> float:

@@ -21,7 +21,9 @@ def samples_per_s(served: Served) -> float:
     feed, random = served.assembly().feed(on_gpu=False), np.random.default_rng(0)
 
     def work() -> int:
-        fetch = feed.take()
+        fetch = feed.take(updates=0)
+        if fetch is None:
+            return 0
         errors = random.random(fetch.batches.actions.numel())
         feed.give_back(fetch, lambda: errors)
         return len(errors)

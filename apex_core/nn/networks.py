@@ -16,6 +16,8 @@ from apex_core.config import NetworkConfig
 from apex_core.nn.pixels import channels_first, subtract
 from apex_core.spec import GameSpec, ObservationSpec
 
+_UNCALIBRATED_SPREAD = 255.0  # Scales pixels to at most 1. Calibration always gives less.
+
 
 class ConvTorso(nn.Module):
     """The convolutions of Mnih et al. 2015, and one linear layer."""
@@ -30,13 +32,17 @@ class ConvTorso(nn.Module):
         self.second = nn.Conv2d(first, second, 4, stride=2)
         self.third = nn.Conv2d(second, third, 3)
         sides = np.array([height, width])
-        for layer in (self.first, self.second, self.third):
+        for layer in self.convolutions:
             sides = (sides - layer.kernel_size) // layer.stride + 1
         self.linear = nn.Linear(third * int(sides.prod()), features)
         self._motion_gain = config.motion_gain if spec.stack > 1 else 1.0
         self._subtract_background = config.subtract_background
         self.background = nn.Buffer(torch.zeros(1, self.first.in_channels, height, width))
-        self.spread = nn.Buffer(torch.tensor(255.0))
+        self.spread = nn.Buffer(torch.tensor(_UNCALIBRATED_SPREAD))
+
+    @property
+    def convolutions(self) -> tuple[nn.Conv2d, ...]:
+        return self.first, self.second, self.third
 
     @torch.no_grad()
     def calibrate(self, observations: Tensor) -> None:
@@ -44,7 +50,7 @@ class ConvTorso(nn.Module):
 
         Most of a screen never changes. Left in, it drowns the few pixels that matter.
         """
-        if self._subtract_background and self.spread == 255:
+        if self._subtract_background and self.spread == _UNCALIBRATED_SPREAD:
             images = channels_first(observations).float()
             self.background.copy_(images.median(0, keepdim=True).values)
             self.spread.copy_((images - self.background).square().mean().sqrt().clamp(4, 128))

@@ -69,8 +69,11 @@ class ShardClient:
         )
         return bool(self._call("Insert", request).stored)
 
-    def sample(self, count: int, allowance: pb.Allowance | None = None) -> Drawn:
-        reply = self._call("Sample", pb.SampleRequest(count=count, allowance=allowance))
+    def sample(
+        self, count: int, allowance: pb.Allowance | None = None, window_steps: int | None = None
+    ) -> Drawn:
+        request = pb.SampleRequest(count=count, allowance=allowance, window_steps=window_steps)
+        reply = self._call("Sample", request)
         status = pb.Status()
         status.CopyFrom(reply.status)  # A sub-message would keep the whole reply in memory.
         return Drawn(

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from apex_core.errors import UsageError
-from apex_core.memory import gigabytes
+from apex_core.memory import in_units
 from apex_dqn import resources
 from apex_dqn.cluster import Launch
 from apex_dqn.on_ray.hosts import ActorHost, EvaluatorHost, LearnerHost, ShardHost
@@ -64,6 +64,6 @@ def _check_cluster(launch: Launch, placement: Placement, cluster: dict[str, floa
     needed = resources.process_bytes(launch.config, launch.spec, placement.actors)
     if needed > cluster["memory"]:
         raise UsageError(
-            f"with {placement.actors} actors the run needs about {gigabytes(needed)} of memory, "
-            f"and the Ray cluster has {gigabytes(cluster['memory'])}"
+            f"with {placement.actors} actors the run needs about {in_units(needed)} of memory, "
+            f"and the Ray cluster has {in_units(cluster['memory'])}"
         )

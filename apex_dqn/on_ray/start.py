@@ -110,6 +110,7 @@ def _init(**options: Any) -> None:
     import ray
 
     handler = signal.getsignal(signal.SIGTERM)
+    ray._private.worker._worker_logs_enabled = False  # Or it prints a paragraph on each fault.
     ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)  # ray.init() put its own in place.

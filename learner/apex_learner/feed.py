@@ -18,7 +18,7 @@ from apex_core.priorities import PriorityRule
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import unless_down
 from apex_core.replay.replay_pb2 import Allowance, Status
-from apex_core.returns import fold
+from apex_core.returns import fold, window_steps
 from apex_core.spec import ObservationSpec
 from apex_learner import sampler
 from apex_learner.limiter import RateLimiter
@@ -75,12 +75,12 @@ class Feed:
         self._asking: Future[list[Status | None]] | None = None
         self.limiter.observe(self._statuses)
 
-    def take(self) -> Fetch | None:
+    def take(self, updates: int) -> Fetch | None:
         """The next fetch, or None if there is none yet."""
-        self._start_fetches()
+        self._start_fetches(updates)
         if not self._filling:
             self._ask_shards()
-            self._start_fetches()
+            self._start_fetches(updates)
         if not self._filling:
             return None
         start = time.perf_counter()
@@ -122,9 +122,10 @@ class Feed:
                 self._masses[index] = newest.mass
         self.limiter.observe(self._statuses)
 
-    def _start_fetches(self) -> None:
+    def _start_fetches(self, updates: int) -> None:
         while self._free and any(self._masses) and self.limiter.take(self._fetch_size):
-            plan = sampler.plan(self._masses, self._fetch_size, self.random)
+            window = window_steps(self.returns, updates)
+            plan = sampler.plan(self._masses, self._fetch_size, window, self.random)
             arguments = *self._free.popleft(), plan, self.limiter.allowances()
             self._filling.append(self.executor.submit(self._fill, *arguments))
 

@@ -34,7 +34,7 @@ class Learner:
     def _loop(self) -> Iterator[bool]:
         while True:
             self.publisher.publish_if_due(self.frames)
-            fetch = self.feed.take()
+            fetch = self.feed.take(self.trainer.updates)
             if fetch is None:
                 yield False
                 continue

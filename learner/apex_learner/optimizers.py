@@ -1,12 +1,14 @@
 """Optimizers that a CUDA graph can capture: the learning rate is a tensor, set in place."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from apex_core.config import LearnerConfig
+from apex_core.nn.networks import ConvTorso, QNetwork
+
+Group = dict[str, Any]
 
 
 class CentredRMSProp(torch.optim.Optimizer):
@@ -15,14 +17,17 @@ class CentredRMSProp(torch.optim.Optimizer):
     torch's RMSprop adds eps outside the root, where the papers' values are far too small.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], lr: Tensor, decay: float, eps: float) -> None:
-        super().__init__(parameters, {"lr": lr, "decay": decay, "eps": eps})
-        for parameter in parameters:
+    def __init__(self, groups: list[Group], decay: float, eps: float) -> None:
+        super().__init__(groups, {"decay": decay, "eps": eps})
+        for parameter in (each for group in groups for each in group["params"]):
             self.state[parameter] = {n: torch.zeros_like(parameter) for n in ("mean", "variance")}
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
+        for group in self.param_groups:
+            self._step(group)
+
+    def _step(self, group: Group) -> None:
         parameters, decay = group["params"], group["decay"]
         gradients = [parameter.grad for parameter in parameters]
         means = [self.state[parameter]["mean"] for parameter in parameters]
@@ -39,18 +44,39 @@ class CentredRMSProp(torch.optim.Optimizer):
         torch._foreach_addcmul_(parameters, gradients, scales, -1)
 
 
-def make_optimizer(
-    config: LearnerConfig, parameters: Sequence[Tensor], lr: Tensor
-) -> torch.optim.Optimizer:
+def parameter_groups(network: QNetwork, config: LearnerConfig) -> list[Group]:
+    """Each group's step size is `rate` times the schedule's.
+
+    Adam moves every weight by about the same amount. A convolution has few inputs and so large
+    weights, and at the rate that suits the wide linear layer it would stay much as it began.
+    """
+    rates: dict[Tensor, float] = dict.fromkeys(network.parameters(), 1.0)
+    if isinstance(network.torso, ConvTorso):
+        for layer, rate in zip(network.torso.convolutions, config.conv_rates, strict=True):
+            rates |= dict.fromkeys(layer.parameters(), rate)
+    device = next(network.parameters()).device
+    return [
+        {
+            "params": [parameter for parameter in rates if rates[parameter] == rate],
+            "rate": rate,
+            "lr": torch.tensor(rate * config.learning_rate, device=device),
+        }
+        for rate in sorted(set(rates.values()))
+    ]
+
+
+def make_optimizer(config: LearnerConfig, groups: list[Group]) -> torch.optim.Optimizer:
     if config.optimizer == "rmsprop":
-        return CentredRMSProp(parameters, lr, decay=0.95, eps=config.optimizer_eps)
+        return CentredRMSProp(groups, decay=0.95, eps=config.optimizer_eps)
+    device = groups[0]["lr"].device
     adam = torch.optim.Adam(
-        parameters, lr, eps=config.optimizer_eps, fused=True, capturable=lr.is_cuda
+        groups, eps=config.optimizer_eps, fused=True, capturable=device.type == "cuda"
     )
     # Adam would make these at its first step: too late to be captured or restored in place.
-    for parameter in parameters:
-        moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-        adam.state[parameter] = {"step": torch.zeros((), device=lr.device), **moments}
+    for group in groups:
+        for parameter in group["params"]:
+            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+            adam.state[parameter] = {"step": torch.zeros((), device=device), **moments}
     return adam
 
 

@@ -14,6 +14,7 @@ from apex_core.replay.replay_pb2 import Allowance, Status
 class Plan(NamedTuple):
     shares: Array  # Each shard's chance of supplying a sample.
     owners: Array  # The shard chosen for each sample.
+    window_steps: int
 
 
 class Ids(NamedTuple):
@@ -37,10 +38,12 @@ class Samples(NamedTuple):
         return sum(len(ids.rows) for ids in self.ids) == len(self.probabilities)
 
 
-def plan(masses: Sequence[float], count: int, random: np.random.Generator) -> Plan:
+def plan(
+    masses: Sequence[float], count: int, window_steps: int, random: np.random.Generator
+) -> Plan:
     """Split `count` independent draws over the shards, by their last known priority masses."""
     shares = np.array(masses) / sum(masses)
-    return Plan(shares, random.choice(len(shares), count, p=shares))
+    return Plan(shares, random.choice(len(shares), count, p=shares), window_steps)
 
 
 def draw(
@@ -55,7 +58,7 @@ def draw(
     samples = Samples(np.empty((count, spec.n_step), spec.step_dtype), np.empty(count), [], [])
     for index, shard in enumerate(shards):
         rows = np.flatnonzero(plan.owners == index)
-        drawn = unless_down(shard.sample, len(rows), allowances[index])
+        drawn = unless_down(shard.sample, len(rows), allowances[index], plan.window_steps)
         samples.statuses.append(drawn and drawn.status)
         if drawn is None:
             continue

@@ -12,7 +12,7 @@ from apex_core.config import LearnerConfig
 from apex_core.nn.losses import Batch, Loss
 from apex_core.nn.networks import QNetwork
 from apex_core.nn.policy import save_tensors
-from apex_learner.optimizers import learning_rate, make_optimizer
+from apex_learner.optimizers import learning_rate, make_optimizer, parameter_groups
 
 Download = Callable[[], dict[str, Tensor]]
 
@@ -28,8 +28,7 @@ class Trainer:
         self._loss = loss
         self._config = config
         self._parameters: list[Tensor] = list(network.parameters())
-        self._lr = torch.tensor(config.learning_rate, device=self._parameters[0].device)
-        self._optimizer = make_optimizer(config, self._parameters, self._lr)
+        self._optimizer = make_optimizer(config, parameter_groups(network, config))
 
     def update(self, batch: Batch) -> Tensor:
         """Learn from one batch. Returns a `LossOutput`'s three fields as rows [3, batch]."""
@@ -37,7 +36,8 @@ class Trainer:
             self.online.calibrate(batch.observations)
             for network in (self.target, self.policy):
                 network.load_state_dict(self.online.state_dict())
-        self._lr.fill_(learning_rate(self._config, self.updates))
+        for group in self._optimizer.param_groups:
+            group["lr"].fill_(group["rate"] * learning_rate(self._config, self.updates))
         output = self._descend(batch)
         self.updates += 1
         if self.updates % self._config.target_period_updates == 0:

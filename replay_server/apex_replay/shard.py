@@ -9,7 +9,7 @@ import numpy as np
 from apex_core import chunks
 from apex_core.arrays import Array
 from apex_core.config import MAX_FETCH_SAMPLES
-from apex_core.memory import INDEX_BYTES, gigabytes, usable_bytes
+from apex_core.memory import INDEX_BYTES, in_units, usable_bytes
 from apex_core.replay import replay_pb2 as pb
 from apex_core.replay.protocol import MAX_INSERT_TRANSITIONS, ReplayError
 from apex_replay.storage import ChunkStore
@@ -51,10 +51,13 @@ class Shard:
     def sample(self, request: pb.SampleRequest) -> pb.SampleReply:
         if request.count > MAX_FETCH_SAMPLES:
             raise ValueError(f"at most {MAX_FETCH_SAMPLES} samples can be drawn at once")
+        longest = request.window_steps if request.HasField("window_steps") else self._spec.n_step
+        if not 1 <= longest <= self._spec.n_step:
+            raise ValueError(f"a window has 1 to {self._spec.n_step} steps")
         if request.count and not self._tree.total:
             raise ReplayError("there is nothing to sample yet", grpc.StatusCode.UNAVAILABLE)
         slots = self._tree.find(self._random.random(request.count))
-        windows, frame_counts, code = self._store.gather(slots)
+        windows, frame_counts, code = self._store.gather(slots, longest)
         if request.HasField("allowance"):
             self.allow(request.allowance)
         return pb.SampleReply(
@@ -140,12 +143,12 @@ def _ring_bytes(request: pb.ConfigureRequest) -> int:
     memory = usable_bytes()
     budget = request.max_bytes or memory // 2 // max(1, request.shard_count)
     if budget > memory:
-        raise ValueError(f"its budget is {gigabytes(budget)}, and it has {gigabytes(memory)}")
+        raise ValueError(f"its budget is {in_units(budget)}, and it has {in_units(memory)}")
     index = request.capacity * INDEX_BYTES
     if not 0 < index < budget:
         raise ValueError(
-            f"the index of {request.capacity:,} transitions needs {gigabytes(index)}, "
-            f"and its budget is {gigabytes(budget)}"
+            f"the index of {request.capacity:,} transitions needs {in_units(index)}, "
+            f"and its budget is {in_units(budget)}"
         )
     return budget - index
 

@@ -75,10 +75,11 @@ class ChunkStore:
     def counters_of(self, slots: Array) -> Array:
         return np.asarray(self.oldest + (slots - self.oldest) % self.capacity)
 
-    def gather(self, slots: Array) -> tuple[Bytes, Array, Bytes]:
+    def gather(self, slots: Array, longest: int) -> tuple[Bytes, Array, Bytes]:
         """The reward windows, frame counts and code of the transitions in occupied slots."""
         starts = self._positions[slots] % self._ring_bytes
-        return _gather(self._words, starts, self._places[slots].astype(np.int64), *self._sizes)
+        places = self._places[slots].astype(np.int64)
+        return _gather(self._words, starts, places, longest, *self._sizes)
 
     @property
     def _tail(self) -> int:
@@ -95,7 +96,13 @@ class ChunkStore:
 
 @kernel
 def _gather(
-    words: Array, starts: Array, places: Array, stack: int, n_step: int, step_bytes: int
+    words: Array,
+    starts: Array,
+    places: Array,
+    longest: int,
+    stack: int,
+    n_step: int,
+    step_bytes: int,
 ) -> tuple[Bytes, Array, Bytes]:
     """Each stack needs the code from its key frame on. The second skips what the first covered."""
     ring, room = words.view(np.uint8), _MOST_GATHERED_BYTES - starts.size * n_step * step_bytes
@@ -109,7 +116,7 @@ def _gather(
         head, place = starts[i] // 4, places[i]
         steps = int(words[head + STEPS])
         steps_at, code_at = offsets(steps, stack, step_bytes)
-        window = min(n_step, steps - place)
+        window = min(longest, steps - place)
         window_at = starts[i] + steps_at + place * step_bytes
         copy_bytes(ring[window_at : window_at + window * step_bytes], windows[i])
 

@@ -125,7 +125,7 @@ def test_a_strangers_policy_imports_nothing(
         ({"replay.capacity": 10**12}, r"needs about 20,0.* GB of memory .* GB is available"),
         ({"env.games": 10**6, "placement.actors": 10**6}, r"GB for its roles"),
         ({"placement.replay_memory_gb": 10**6}, r"1,000,000.0 GB for replay"),
-        ({"placement.replay_memory_gb": 0.0001}, r"needs 0.0004 GB .* is 0.0001 GB"),
+        ({"placement.replay_memory_gb": 0.0001}, r"needs 0.4 MB .* is 0.1 MB"),
         ({"placement.replay_ca": "none", "placement.replay_cert": "none"}, "not a file of PEM"),
     ],
 )
@@ -138,9 +138,9 @@ def test_a_run_that_cannot_fit_is_refused_before_anything_is_written(tmp_path, s
 def test_too_little_disk_or_shared_memory_is_refused(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(apex_dqn.UsageError, match=r"checkpoints need about .* has 1e-06 GB"):
+    with pytest.raises(apex_dqn.UsageError, match=r"checkpoints need about .* has 0.0 MB"):
         train(tmp_path)
-    with pytest.raises(apex_dqn.UsageError, match=r"needs 0.27 GB of shared memory; .* has"):
+    with pytest.raises(apex_dqn.UsageError, match=r"needs 268.4 MB of shared memory; .* has"):
         resources.check_shared_memory()
 
 

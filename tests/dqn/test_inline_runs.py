@@ -127,6 +127,8 @@ SWITCHES = {
     "network.layer_norm": False,
     "network.torso": "tests.toy_parts:Torso",
     "returns.n_step": 1,
+    "returns.late_n_step": "off",
+    "returns.late_from_updates": 2,
     "returns.gamma": 0.5,
     "replay.capacity": 200,
     "replay.learning_starts_steps": 600,
@@ -154,6 +156,7 @@ ATARI_SWITCHES = {
     "network.first_kernel": 5,
     "network.subtract_background": False,
     "network.motion_gain": 7,
+    "learner.conv_rates": [1, 1, 1],
     "returns.clip_rewards": False,
     "returns.life_loss_ends_return": False,
 }
@@ -162,6 +165,7 @@ ATARI_SWITCHES = {
 @functools.cache
 def learned(atari, switch=None):
     settings = {"learner.publish_period_updates": 2, "learner.decay_updates": 1000}
+    settings["returns.late_from_updates"] = 20
     if atari:
         settings |= {"env.games": 1, "learner.batch_size": 16, "network.subtract_background": True}
         settings |= {"actor.epsilon_base": 1, "returns.life_loss_ends_return": True}

@@ -104,7 +104,9 @@ def test_a_saved_trainer_goes_on_bit_for_bit_in_a_new_process(tmp_path):
 
 def test_rmsprop_follows_its_formula():
     parameter = torch.zeros(1, dtype=torch.float64)
-    optimizer = CentredRMSProp([parameter], torch.tensor(0.5), decay=0.95, eps=0.01)
+    optimizer = CentredRMSProp(
+        [{"params": [parameter], "lr": torch.tensor(0.5)}], decay=0.95, eps=0.01
+    )
     expected = mean = square = 0
     for gradient in (1.0, -3.0, 2.0):
         parameter.grad = torch.full_like(parameter, gradient)
@@ -112,6 +114,15 @@ def test_rmsprop_follows_its_formula():
         mean, square = 0.95 * mean + 0.05 * gradient, 0.95 * square + 0.05 * gradient**2
         expected -= 0.5 * gradient / (square - mean**2 + 0.01) ** 0.5
     assert parameter.item() == pytest.approx(expected)
+
+
+def test_each_convolution_moves_at_its_own_rate():
+    config = LearnerConfig(learning_rate=1e-3, conv_rates=(8, 4, 2), optimizer_eps=1e-12)
+    trainer = Trainer(make_network(), LOSS, config)
+    learn(trainer, make_fetch(0, batches=1))
+    layers = zip(trainer.online.torso.children(), make_network().torso.children(), strict=True)
+    moves = [(after.weight - before.weight).abs().max().item() for after, before in layers]
+    assert moves == pytest.approx([8e-3, 4e-3, 2e-3, 1e-3], rel=0.01)
 
 
 def test_the_learning_rate_falls_and_stays():

@@ -136,3 +136,16 @@ def test_a_reply_that_would_be_too_large_is_refused():
     shard.insert(chunks.pack(spec, film, steps, np.ones(1), Version(1, 0)), 0, 1, 1)
     with pytest.raises(ReplayError, match="do not fit in a reply"):
         shard.sample(2**16)
+
+
+@pytest.mark.parametrize("window_steps", [1, 2, 7, 12])
+def test_a_shorter_window_ends_at_its_own_next_observation(window_steps):
+    spec = ChunkSpec(observation=ObservationSpec(dtype="uint8", shape=(1,), stack=4), n_step=12)
+    shard, steps = local_shard(spec), np.array([(0, PLAYED, 1)] * 30, spec.step_dtype)
+    frames = np.arange(34, dtype=np.uint8)[:, None]
+    shard.insert(chunks.pack(spec, frames, steps, np.ones(30), Version(1, 0)), 0, 1, 1)
+    drawn, stacks = shard.sample(300, None, window_steps), np.empty((2, 300, 1, 4), np.uint8)
+    shard.decode(drawn, np.arange(300), *stacks)
+    lengths = np.minimum(window_steps, 30 - drawn.counters)
+    np.testing.assert_array_equal(drawn.windows["reward"].sum(1), lengths)
+    np.testing.assert_array_equal(stacks[1, :, 0], (drawn.counters + lengths)[:, None] + range(4))
