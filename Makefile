@@ -8,7 +8,7 @@ train: .venv/installed
 	$(BIN)/apex train $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 install: .venv/installed
 	@echo "Installed. To put the apex command on your path:  source $(BIN)/activate"

@@ -33,6 +33,7 @@ class ReplayKeeper:
 
     def __post_init__(self) -> None:
         self._returns: Counter[int] = Counter()  # By shard.
+        self._answers: list[Status | ReplayError] = []
         self._serving: dict[int, Status] = {}
         self._restoring: dict[int, Future[None]] = {}
         self._outage = Outage("all of replay", self.launch.config.placement.outage_timeout_s)
@@ -58,6 +59,7 @@ class ReplayKeeper:
         return list(self._serving.values())
 
     def tend(self) -> None:
+        """Raises GaveUpError once no shard has been in service for too long."""
         for index, job in list(self._restoring.items()):
             if job.done() and not _was_cut_short(job):
                 del self._restoring[index]
@@ -65,11 +67,7 @@ class ReplayKeeper:
                 _log.info(f"Shard {index} is back, with its last snapshot.")
         serving = self.look()
         for index, answer in enumerate(self._answers):
-            is_blank = isinstance(answer, ReplayError) and answer.code == grpc.StatusCode.NOT_FOUND
-            if earlier := self._restoring.get(index):
-                answers = is_blank or isinstance(answer, Status)
-                is_blank = answers and earlier.done() and _was_cut_short(earlier)
-            if is_blank:
+            if self._needs_snapshot(index, answer):
                 incarnation = self.next_incarnation()
                 self._restoring[index] = self.executor.submit(self._bring_back, index, incarnation)
         errors = (str(answer) for answer in self._answers if isinstance(answer, ReplayError))
@@ -89,6 +87,13 @@ class ReplayKeeper:
         """For each shard, as of the last look: None unless it was in service."""
         shards = enumerate(self.shards)
         return [shard.snapshot if index in self._serving else None for index, shard in shards]
+
+    def _needs_snapshot(self, index: int, answer: Status | ReplayError) -> bool:
+        is_blank = isinstance(answer, ReplayError) and answer.code == grpc.StatusCode.NOT_FOUND
+        if (earlier := self._restoring.get(index)) is None:
+            return is_blank
+        is_reachable = is_blank or isinstance(answer, Status)
+        return is_reachable and earlier.done() and _was_cut_short(earlier)
 
     def _bring_back(self, index: int, incarnation: int) -> None:
         self._configure(index, incarnation)
@@ -124,7 +129,7 @@ def _ask(shard: ShardClient) -> Status | ReplayError:
 
 
 def _was_cut_short(job: Future[None]) -> bool:
-    """Whether the shard went down again, or its checkpoint was pruned. Other errors are raised."""
+    """By the shard going down again, its checkpoint being pruned, or a stop. Raises the rest."""
     error = job.exception()
     if isinstance(error, FileNotFoundError | StopRequested) or (
         isinstance(error, ReplayError) and error.is_transient

@@ -174,7 +174,9 @@ class RayCluster:
             return self._settings.stall_timeout_s
         if not self._is_running:
             return _FIRST_START_S
-        return self._settings.stall_timeout_s + 2 * (post.start_s or self._learner.start_s)
+        usual_s = post.start_s or max(other.start_s for other in self._posts)
+        # It may be on a slower node this time, so each further try gets longer.
+        return (self._settings.stall_timeout_s + 2 * usual_s) * max(1, post.faults_in_a_row)
 
     def _note(self, post: Post, reply: Any) -> None:
         # A learner that is never saved makes no progress, however long it works.

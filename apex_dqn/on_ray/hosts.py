@@ -172,8 +172,8 @@ class EvaluatorHost(TorchHost):
 def _take_turn(step: Callable[[], bool], wait_s: float) -> float:
     """Step a role for one turn. Returns the time that it spent waiting."""
     end, waited_s = time.monotonic() + _TURN_S, 0.0
-    while (start := time.monotonic()) < end:
+    while time.monotonic() < end:
         if not step():
             time.sleep(wait_s)
-            waited_s += time.monotonic() - start
+            waited_s += wait_s
     return waited_s

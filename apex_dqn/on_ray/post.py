@@ -46,7 +46,7 @@ class Post:
         self.started: Any = None  # What that start returned.
         self._spawn, self._is_local = spawn, is_local
         self._location: tuple[str, int | None] = ("", None)
-        self._faults_in_a_row = 0
+        self.faults_in_a_row = 0
         self._error_times: deque[float] = deque(maxlen=_MOST_ERRORS)
         self._fill()
 
@@ -92,18 +92,18 @@ class Post:
         return replies
 
     def note_recovery(self) -> None:
-        self._faults_in_a_row = 0
+        self.faults_in_a_row = 0
 
     def replace(self, fault: Fault) -> None:
         """Raises GaveUpError if another process would not help."""
         _log.debug(f"A fault in {self.name}.", exc_info=fault.__cause__)
         self.vacate()
-        self._faults_in_a_row += 1
+        self.faults_in_a_row += 1
         if isinstance(fault.__cause__, RayTaskError):
             self._error_times.append(time.monotonic())
         errors = sum(when > time.monotonic() - _ERROR_WINDOW_S for when in self._error_times)
-        if errors == _MOST_ERRORS or self._faults_in_a_row == _MOST_FAULTS_IN_A_ROW:
-            times = max(errors, self._faults_in_a_row)
+        if errors == _MOST_ERRORS or self.faults_in_a_row == _MOST_FAULTS_IN_A_ROW:
+            times = max(errors, self.faults_in_a_row)
             raise GaveUpError(f"{self.name} {fault} (given up after {times} faults)")
         _log.warning(f"{self.name.capitalize()} {fault}. Replacing it.")
         self.restarts += 1
