@@ -15,7 +15,7 @@ from apex_core.errors import RunError, check_format
 from apex_core.replay.protocol import unless_down
 from apex_core.replay.replay_pb2 import SnapshotPage
 from apex_dqn import snapshots
-from apex_dqn.files import sync_folder, write_whole, writing
+from apex_dqn.files import sync_folder, write_json, writing
 from apex_dqn.progress import Row
 
 FORMAT = 1
@@ -134,7 +134,7 @@ class Checkpoints:
                 last = () if digest else self.pages(shard, len(replay))
                 digests[file.name] = digest or _write(file, snapshots.encode(last))
             manifest = Manifest(metrics=metrics, record_sizes=record_sizes, sha256=digests).sealed()
-            write_whole(path / _MANIFEST, manifest.model_dump_json(indent=2).encode())
+            write_json(path / _MANIFEST, manifest.model_dump())
             self._kept = [Checkpoint(path, manifest), *self._kept[:1]]
         finally:
             self._prune()
@@ -161,7 +161,7 @@ def _read(path: Path) -> Checkpoint | None:
     check_format(file, fields, FORMAT)
     try:
         manifest = Manifest.model_validate(fields)
-        if manifest == manifest.sealed():
+        if manifest.checksum == manifest.sealed().checksum:
             return Checkpoint(path, manifest)
     except ValueError:
         pass

@@ -150,12 +150,13 @@ class Supervisor:
         saved = self._cluster.save_learner(self.progress.frames)
         row = self._record_metrics()
         state, policy = saved or (None, None)
-        self.checkpoints.save(state, self._replay.snapshots(), row, self._records.sizes())
-        self.folder.note_checkpoint()
+        # First, since a run whose last checkpoint is there never writes a policy again.
         if policy := self.progress.winning_policy or policy:
             self._policies.save(policy)
         else:
             self._policies.save_published()
+        self.checkpoints.save(state, self._replay.snapshots(), row, self._records.sizes())
+        self.folder.note_checkpoint()
 
 
 def _every(period_s: float, chore: Callable[[], object]) -> Iterator[None]:

@@ -1,15 +1,19 @@
 """What the default preset learns, and how soon. Scores are of 30 games on fresh seeds."""
 
+import json
 import math
 import shutil
+import subprocess
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
+from apex_dqn.placement import usable_cpus
 from benchmarks import chores
 from benchmarks.figures import RESULTS, Figure
-from benchmarks.rigs import training
+from benchmarks.rigs import APEX, training
 
 # Dopamine's Rainbow at 10M frames with sticky actions; mean of 5 seeds (google/dopamine).
 RAINBOW = {
@@ -40,16 +44,24 @@ def pong_to_18(
 
 
 def scores(repeats: int, games: Sequence[str] = tuple(RAINBOW)) -> list[Figure]:
-    figures = []
-    for game in games:
-        runs = []
-        for seed in range(repeats):
-            with training(game, "--frames=4M", f"--seed={seed}") as run:
-                runs.append(run.final_score())
-                RESULTS.mkdir(exist_ok=True)
-                shutil.copy(run.folder / "policy.safetensors", RESULTS / f"{game}.safetensors")
-        figures.append(Figure(f"{game} at 4M frames", runs, at_least=RAINBOW[game]))
-    return figures
+    """Inline, so that a seed repeats exactly, and with one run on each core."""
+
+    def score(game: str, seed: int) -> float:
+        alone = "--inline", "--no-eval", "--set=placement.learner_threads=1"
+        with training(game, "--frames=4M", f"--seed={seed}", *alone) as run:
+            if run.process.wait():
+                raise RuntimeError(f"training on {game} failed")
+            RESULTS.mkdir(exist_ok=True)
+            shutil.copy(run.folder / "policy.safetensors", RESULTS / f"{game}.safetensors")
+            printed = subprocess.check_output([*APEX, "eval", run.folder, "--json"])
+        return json.loads(printed)["mean"]
+
+    with ThreadPoolExecutor(usable_cpus()) as executor:
+        runs = {game: [executor.submit(score, game, s) for s in range(repeats)] for game in games}
+    return [
+        Figure(f"{game} at 4M frames", [run.result() for run in runs[game]], RAINBOW[game])
+        for game in games
+    ]
 
 
 def trained(repeats: int) -> list[Figure]:
