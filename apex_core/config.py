@@ -178,7 +178,7 @@ class EvalConfig(Section):
 
 
 class BudgetConfig(Section):
-    frames: IntOrOff = 4_000_000
+    frames: IntOrOff = 6_000_000
     """Stop after this many frames, or `off`. An Atari step is 4 frames; any other is 1."""
     minutes: FloatOrOff = None
     """Stop after this much wall time, or `off`. Setting it lifts the preset's `frames`."""
