@@ -20,7 +20,7 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "APEX_
 
 
 @contextlib.contextmanager
-def python(*arguments, environment=None, quiet=False, **options):
+def python(*arguments, environment=None, quiet=False):
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=ENVIRONMENT | (environment or {}),
@@ -28,7 +28,6 @@ def python(*arguments, environment=None, quiet=False, **options):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        **options,
     )
     with process:
         try:

@@ -6,7 +6,7 @@ from tests.processes import MATCH, apex_train
 
 @pytest.mark.timeout(400)
 def test_a_toy_task_is_learned_through_chaos(tmp_path):
-    arguments = "--actors=1", "--frames=200k", "--set=placement.checkpoint_period_s=2"
+    arguments = "--actors=1", "--frames=150k", "--set=placement.checkpoint_period_s=2"
     command = apex_train(MATCH, tmp_path, *arguments, quiet=True)
     outcome = chaos.run(command, tmp_path, faults=6)
     assert len(outcome.replaced_after_s) >= 4

@@ -73,13 +73,13 @@ def test_without_snapshots_a_resume_must_ask_for_a_fresh_replay(tmp_path):
 
 
 def test_a_full_disk_names_the_file_and_spares_the_last_checkpoint(tmp_path):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
-
     output_of(apex_train(MATCH, tmp_path, "--inline", "--no-eval", "--frames=400"))
     more = "--inline", "--no-eval", "--frames=6000"
-    printed = output_of(apex_train(MATCH, tmp_path, *more, preexec_fn=limit_files), exit_code=1)
-    assert printed.splitlines()[-1].startswith(f"apex: cannot write {tmp_path}/checkpoints/000002/")
+    with apex_train(MATCH, tmp_path, *more) as launcher:
+        resource.prlimit(launcher.pid, resource.RLIMIT_FSIZE, (60_000, 60_000))
+        _, errors = launcher.communicate()
+    assert launcher.returncode == 1
+    assert errors.startswith(f"apex: cannot write {tmp_path}/checkpoints/000002/")
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["000001"]
     assert "Resuming at 400 frames" in output_of(apex_train(MATCH, tmp_path, *more))
 
