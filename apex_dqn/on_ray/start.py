@@ -67,8 +67,12 @@ def _shut_down(processes: set[psutil.Process]) -> None:
     import ray
 
     family = with_descendants(processes)
+    # Left with its node, Ray would send each process SIGTERM, and wait a second for it in vain.
+    node, ray._private.worker._global_node = ray._private.worker._global_node, None
     ray.shutdown()
     kill_all(family)
+    if node is not None:
+        node.kill_all_processes(check_alive=False)  # Collects their exit codes.
 
 
 @contextlib.contextmanager
