@@ -1,4 +1,4 @@
-"""Ends a private Ray's processes, frozen ones too, when the launcher is done or has been killed."""
+"""Ends a private Ray's processes, frozen ones too, if the launcher is killed."""
 
 import contextlib
 import select

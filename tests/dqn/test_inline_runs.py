@@ -108,7 +108,7 @@ def test_until_score_keeps_the_policy_that_scored_and_it_plays_on_its_own(tmp_pa
 def test_every_game_starts_and_trains(game):
     settings = {"env.games": 1, "replay.learning_starts_steps": 1, "learner.batch_size": 4}
     cluster = start_inline(game, settings)
-    advance_until(cluster, lambda: cluster.learner.trainer.updates)
+    advance_until(cluster, lambda: cluster.learner.loss is not None)
     assert 0 < cluster.learner.loss < np.inf
 
 
