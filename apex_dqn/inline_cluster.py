@@ -7,14 +7,13 @@ import socket
 import time
 from collections.abc import Iterator
 
-import torch
-
 from apex_core.replay.client import ShardClient
 from apex_core.weights import MemoryWeightStore, WeightStore
 from apex_dqn import reports
 from apex_dqn.assembly import Assembly
 from apex_dqn.cluster import Launch, LearnerStart, Orders, Report, Role, SavedLearner
 from apex_dqn.placement import Placement, usable_cpus
+from apex_dqn.threads import torch_threads
 from apex_replay.service import ShardService
 
 _ROUNDS_PER_ADVANCE = 8
@@ -91,9 +90,6 @@ class InlineCluster:
 
 @contextlib.contextmanager
 def inline_cluster(launch: Launch) -> Iterator[InlineCluster]:
-    cluster, callers_threads = InlineCluster(launch), torch.get_num_threads()
-    torch.set_num_threads(cluster.placement.learner_threads)
-    try:
+    cluster = InlineCluster(launch)
+    with torch_threads(cluster.placement.learner_threads):
         yield cluster
-    finally:
-        torch.set_num_threads(callers_threads)

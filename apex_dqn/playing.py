@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import torch
-
 from apex_actors.evaluation import Evaluation, evaluation_games
 from apex_core import seeds
 from apex_core.errors import RunError
 from apex_core.nn.policy import Policy, policy_file
 from apex_dqn.placement import usable_cpus
+from apex_dqn.threads import torch_threads
 
 # Always the same games together, since a Q-value's last bits depend on the size of its batch.
 _GROUP_GAMES = 5
@@ -43,17 +42,13 @@ def _play_share(
     policy: Policy, episodes: int, seed: int, player: int, players: int, check: Callable[[], None]
 ) -> list[list[float]]:
     games, share = evaluation_games(policy.info.env, min(episodes, _GROUP_GAMES)), []
-    callers_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with torch_threads(1):
         for first in range(0, episodes, _GROUP_GAMES)[player::players]:
             random = seeds.generator(seed, seeds.Stream.TEST, first)
             group = Evaluation(policy, games[: episodes - first], policy.info.eval_epsilon, random)
             while group.step():
                 check()
             share.append([episode.score for episode in group.episodes])
-    finally:
-        torch.set_num_threads(callers_threads)
     return share
 
 

@@ -70,8 +70,9 @@ def check_memory(config: Config, spec: GameSpec) -> None:
         )
 
 
-def check_shared_memory(folders: tuple[Path, ...] = (Path("/dev/shm"), Path("/tmp"))) -> None:
+def check_shared_memory() -> None:
     """A private Ray keeps its object store in the first of these that has room."""
+    folders = Path("/dev/shm"), Path("/tmp")
     free = {folder: shutil.disk_usage(folder).free for folder in folders if folder.exists()}
     if max(free.values()) < OBJECT_STORE_BYTES:
         there = " and ".join(f"{folder} has {in_units(room)}" for folder, room in free.items())
