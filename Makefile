@@ -2,7 +2,7 @@ PYTHON ?= $(firstword $(foreach name,python3.11 python3.12,$(shell command -v $(
 ARGS ?= pong
 BIN := .venv/bin
 
-.PHONY: train test install lint format bench chaos proto
+.PHONY: train test install lint format bench chaos cluster-test compose-test proto
 
 train: .venv/installed
 	$(BIN)/apex train $(ARGS)
@@ -19,6 +19,12 @@ bench: .venv/installed
 
 chaos: .venv/installed
 	$(BIN)/python -m tests.chaos
+
+cluster-test: .venv/installed
+	$(BIN)/pytest -m cluster
+
+compose-test: .venv/installed
+	$(BIN)/pytest -m compose
 
 lint: .venv/installed
 	$(BIN)/ruff check .

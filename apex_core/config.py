@@ -188,7 +188,7 @@ class BudgetConfig(Section):
 
 class PlacementConfig(Section):
     actors: IntOrAuto = None
-    """Actor processes; `auto` follows the CPUs."""
+    """Actor processes; `auto` follows the CPUs, also as nodes join and leave."""
     shards: PositiveInt = 2
     """Replay shards to start."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -198,11 +198,15 @@ class PlacementConfig(Section):
     learner_threads: IntOrAuto = None
     """The learner's compute threads; `auto` follows the CPUs."""
     prefetch: IntOrAuto = None
-    """Fetches from replay under way at once; `auto` is 2 on a CPU and 6 on a GPU."""
+    """Fetches from replay under way at once; `auto` is 6 on a GPU or over a network, else 2."""
+    broadcast_mb_per_s: PositiveFloat = 250.0
+    """Weights are published no faster than all nodes together can fetch them at this rate."""
     redis: TextOrOff = None
     """A Redis URL for the weights; with `off` they use Ray's object store."""
     ray: Annotated[TextOrOff, _LOCAL_IS_OFF] = None
     """The address of a Ray cluster; `off` starts a private one on loopback."""
+    nodes: PositiveInt = 1
+    """The run waits for this many nodes of that cluster, since shards are spread only once."""
     replay: tuple[str, ...] = ()
     """`HOST:PORT` of each running `apex replay-server` to use in place of starting shards."""
     inline: bool = False

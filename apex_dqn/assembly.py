@@ -24,11 +24,11 @@ from apex_core.nn.networks import QNetwork, uses_bf16
 from apex_core.nn.policy import Policy
 from apex_core.priorities import absolute_error
 from apex_core.replay.client import ShardClient
-from apex_core.replay.writer import INSERT_TRANSITIONS, ChunkWriter
+from apex_core.replay.writer import ChunkWriter
 from apex_core.seeds import Stream
 from apex_core.weights import WeightStore
 from apex_dqn.cluster import Launch, LearnerStart
-from apex_dqn.placement import Placement
+from apex_dqn.placement import Placement, prefetch
 from apex_learner.cuda_trainer import CudaTrainer
 from apex_learner.feed import Feed, allocate
 from apex_learner.learner import Learner
@@ -55,9 +55,8 @@ class Assembly:
         first_frames = games.reset(seeds.game_seeds(config.seed, launch.incarnation, slots))
         random = seeds.generator(config.seed, Stream.EXPLORATION, launch.incarnation, index)
         sending = self._executor(len(self.shards)), self._delay(_INSERT_RETRY_S)
-        codec.encode(
-            np.zeros((1, 1), np.uint8), 64
-        )  # To compile in a step would look like a stall.
+        # To compile in a step would look like a stall.
+        codec.encode(np.zeros((1, 1), np.uint8), launch.spec.observation.row_bytes)
         return Actor(
             games,
             FrameStacks(launch.spec.observation, first_frames),
@@ -73,6 +72,7 @@ class Assembly:
             ChunkWriter(self.shards, index, launch.incarnation, *sending),
             self.weight_store,
             config.actor.sync_period_steps,
+            self._executor(1),
         )
 
     def evaluator(self) -> Evaluator:
@@ -114,28 +114,31 @@ class Assembly:
             launch.incarnation,
             config.learner.publish_period_updates,
             self._delay(_SHORTEST_PUBLISH_PERIOD_S),
+            math.inf if config.placement.inline else 1e6 * config.placement.broadcast_mb_per_s,
             self._executor(1),
         )
         return Learner(feed, trainer, publisher)
 
     def feed(self, on_gpu: bool) -> Feed:
         launch, config = self.launch, self.launch.config
-        prefetch = config.placement.prefetch or (6 if on_gpu else 2)
+        buffers = prefetch(config, on_gpu)
         shape = config.learner.fetch_batches, config.learner.batch_size
         ratio = config.replay.samples_per_insert
-        # Room for the fetches under way and one more, and for an insert from every actor.
-        slack = math.ceil((prefetch + 1) * math.prod(shape) / (ratio or 1))
-        slack += self.placement.actors * INSERT_TRANSITIONS
-        return Feed(
+        # Room for the fetches under way and one more.
+        slack = math.ceil((buffers + 1) * math.prod(shape) / (ratio or 1))
+        feed = Feed(
             self.shards,
             RateLimiter(ratio, config.replay.learning_starts_steps, slack),
-            [allocate(launch.spec.observation, *shape, pinned=on_gpu) for _ in range(prefetch)],
+            [allocate(launch.spec.observation, *shape, pinned=on_gpu) for _ in range(buffers)],
             config.returns,
             config.replay.beta,
             absolute_error,
-            self._executor(2 * prefetch),
+            self._executor(2 * buffers),
+            self._executor(buffers * len(self.shards)),
             seeds.generator(config.seed, Stream.SAMPLER, launch.incarnation),
         )
+        feed.expect_writers(self.placement.actors)
+        return feed
 
     def _executor(self, threads: int) -> Executor:
         inline = self.launch.config.placement.inline

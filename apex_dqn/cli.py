@@ -47,7 +47,7 @@ def train(
     until_score: Annotated[Text, _option("X", "Stop when an evaluation reaches this.")] = None,
     seed: Annotated[Text, _option("N", "Seeds the network, games and sampling.")] = None,
     protocol: Annotated[Text, _option("sticky|noop", "Sticky actions, or no-op starts.")] = None,
-    actors: Annotated[Text, _option("N", "By default, follows the CPUs.")] = None,
+    actors: Annotated[Text, _option("N|auto", "By default, follows the CPUs.")] = None,
     shards: Annotated[Text, _option("N", "Replay shards; by default, 2.")] = None,
     samples_per_insert: Annotated[Text, _option("R|off", "The replay ratio to hold.")] = None,
     device: Annotated[Text, _option("auto|cpu|cuda", "Where the learner runs.")] = None,
@@ -138,6 +138,30 @@ def status(run_dir: Path, as_json: Json = False) -> None:
         )
     for label, value in lines.items():
         print(f"{label:<16}{value}")
+
+
+@app.command()
+def scale(
+    run_dir: Path, actors: Annotated[str, _option("N|auto", "auto follows the CPUs.")]
+) -> None:
+    """Change the number of actors in a live run."""
+    from apex_dqn import scaling
+
+    scaling.scale(run_dir, actors)
+    print("The run has agreed. `apex status` shows the actors as they start.")
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def node(
+    context: typer.Context,
+    ip: Annotated[str, _option("ADDRESS", "Where the other nodes reach this one.")],
+    join: Annotated[Text, _option("HOST:PORT", "The head. Without it, this is the head.")] = None,
+    cpus: Annotated[int | None, _option("N", "To offer; by default, all that are usable.")] = None,
+) -> None:
+    """Be a node of a Ray cluster, until stopped. Other options go to `ray start`."""
+    from apex_dqn.on_ray.node import become_node
+
+    become_node(ip, join, cpus, context.args)
 
 
 @app.command()

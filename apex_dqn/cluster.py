@@ -71,11 +71,9 @@ class Orders(NamedTuple):
 
 
 class ActorReport(NamedTuple):
-    actor: int
-    incarnation: int
-    steps: int  # Of this incarnation.
+    steps: int  # Since its last report.
     episodes: list[Episode]
-    weights_update: int
+    weights_update: int | None
 
 
 class LearnerReport(NamedTuple):
@@ -122,6 +120,9 @@ class Cluster(Protocol):
 
     def start_roles(self, learner: LearnerStart) -> str:
         """Returns a description of the learner's device."""
+
+    def resize(self, actors: int | None) -> None:
+        """None follows the CPUs. Raises UsageError if it cannot be done."""
 
     def advance(self, orders: Orders) -> list[Report]:
         """Keep every role busy. Returns within about a second."""

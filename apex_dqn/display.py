@@ -23,11 +23,13 @@ def figures(row: Mapping[str, Any]) -> dict[str, str]:
     return {
         "frames": f"{row['frames']:,} ({row['progress']:.0%})",
         "time left": "-" if left is None else str(datetime.timedelta(seconds=left)),
+        "actors": str(row.get("actors", "-")),
         "score": number("score", ",.1f"),
         "train score": number("train_score", ",.1f"),
         "frames/s": number("frames_per_s", ",.0f"),
         "updates/s": number("updates_per_s", ",.1f"),
         "samples/insert": number("samples_per_insert", ".2f"),
+        "policy lag": number("policy_lag_updates", ",.0f"),
         "bottleneck": row["bottleneck"],
     }
 
@@ -41,7 +43,7 @@ def panel(row: Mapping[str, Any]) -> RenderableType:
     for style in ("dim", "bold") * 2:
         table.add_column(style=style)
     items = list(figures(row).items())
-    for left, right in zip(items[:4], items[4:], strict=True):
+    for left, right in zip(items[:5], items[5:], strict=True):
         table.add_row(*left, *right)
     whole = Table.grid()
     whole.add_row(ProgressBar(total=1, completed=row["progress"], width=60))

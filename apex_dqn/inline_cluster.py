@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Iterator
 
+from apex_core.errors import UsageError
 from apex_core.replay.client import ShardClient
 from apex_core.weights import MemoryWeightStore, WeightStore
 from apex_dqn import reports
@@ -28,7 +29,7 @@ class InlineCluster:
     def __init__(self, launch: Launch) -> None:
         settings = launch.config.placement
         threads = settings.learner_threads or min(usable_cpus(), _MOST_THREADS)
-        self.placement = Placement(settings.actors or 1, threads, evaluator_cpus=0, idle_cpus=0)
+        self.placement = Placement(settings.actors or 1, threads, evaluator_cpus=0)
         self.shards = [
             ShardClient(functools.partial(ShardService().call, launch.run_id), launch.chunk_spec)
             for _ in range(settings.shards)
@@ -40,7 +41,7 @@ class InlineCluster:
             for role, count in (counts | {"evaluator": int(settings.evaluate)}).items()
             for index in range(count)
         ]
-        self._config, self._incarnation = launch.config, launch.incarnation
+        self._config = launch.config
         self._assembly = Assembly(launch, self.placement, self.shards, self.weight_store)
         self._acting_s = 0.0
 
@@ -49,6 +50,9 @@ class InlineCluster:
         self.actors = [self._assembly.actor(index) for index in range(self.placement.actors)]
         self._evaluator = self._assembly.evaluator() if self._config.placement.evaluate else None
         return reports.describe_device(self.learner)
+
+    def resize(self, actors: int | None) -> None:
+        raise UsageError("an --inline run has one process; resume it with another --actors")
 
     def advance(self, orders: Orders) -> list[Report]:
         self.learner.frames = orders.frames
@@ -64,7 +68,7 @@ class InlineCluster:
                     break
             self._evaluate(orders.evaluate_now)
         return [
-            *(reports.from_actor(i, self._incarnation, a) for i, a in enumerate(self.actors)),
+            *map(reports.from_actor, self.actors),
             reports.from_learner(self.learner, self._acting_s),
             *([reports.from_evaluator(self._evaluator)] if self._evaluator else []),
         ]

@@ -89,7 +89,10 @@ class _Run:
     _row: Row = field(default_factory=dict)
 
     def run(self) -> TrainResult:
-        _log.info(f"Run folder: {self.folder.path}")
+        device = self.config.placement.device  # What `auto` finds is told when the learner starts.
+        _log.info(
+            f"{'' if device == 'auto' else f'Device: {device}. '}Run folder: {self.folder.path}"
+        )
         supervisor, score = self._prepare(), None
         try:
             if supervisor:

@@ -9,7 +9,7 @@ from apex_core.config import Config
 from apex_core.spec import GameSpec
 
 _FEWEST_GAMES_PER_ACTOR = 2
-_GPU_SIDE_CPUS = 2  # For the learner's own thread, its decoding and the shards.
+GPU_SIDE_CPUS = 2  # For the learner's own thread, its decoding and the shards.
 _EVALUATOR_SHARE = 0.08
 
 
@@ -17,7 +17,13 @@ class Placement(NamedTuple):
     actors: int
     learner_threads: int
     evaluator_cpus: float
-    idle_cpus: int  # Left without work for want of games.
+    idle_cpus: int = 0  # Left without work for want of games.
+    auto_actors: int = 1  # What `--actors auto` comes to.
+
+    def with_actor_cpus(self, config: Config, cpus: int) -> "Placement":
+        auto = max(1, min(cpus, config.env.games // _FEWEST_GAMES_PER_ACTOR))
+        actors = config.placement.actors or auto
+        return self._replace(actors=actors, auto_actors=auto, idle_cpus=max(0, cpus - auto))
 
 
 def usable_cpus() -> int:
@@ -35,17 +41,20 @@ def usable_cpus() -> int:
 
 def place(config: Config, cpus: int, learner_on_gpu: bool) -> Placement:
     if learner_on_gpu:
-        threads, actor_cpus = 1, max(1, cpus - _GPU_SIDE_CPUS)
+        threads, actor_cpus = 1, max(1, cpus - GPU_SIDE_CPUS)
     else:
         share = _learner_share(config)
         threads, actor_cpus = (max(1, round(part * cpus)) for part in (share, 1 - share))
-    most_actors = max(1, config.env.games // _FEWEST_GAMES_PER_ACTOR)
-    return Placement(
-        actors=config.placement.actors or min(actor_cpus, most_actors),
-        learner_threads=config.placement.learner_threads or threads,
-        evaluator_cpus=min(1, _EVALUATOR_SHARE * cpus),
-        idle_cpus=max(0, actor_cpus - most_actors),
+    threads = config.placement.learner_threads or threads
+    return Placement(1, threads, min(1, _EVALUATOR_SHARE * cpus)).with_actor_cpus(
+        config, actor_cpus
     )
+
+
+def prefetch(config: Config, learner_on_gpu: bool) -> int:
+    """Enough fetches to hide a round trip, from a fast learner or over a network."""
+    settings = config.placement
+    return settings.prefetch or (6 if learner_on_gpu or settings.ray or settings.replay else 2)
 
 
 def parameter_count(config: Config, spec: GameSpec) -> int:
@@ -65,9 +74,8 @@ def _learner_share(config: Config) -> float:
     forward = (
         1600 * config.network.first_kernel**2 * first + 1296 * first * second + 441 * second * third
     ) / 1e6
-    forward += (
-        49 * third * config.network.features / 1e6 + 2
-    )  # Moving the pixels is worth about 2 more.
+    moving_pixels = 2
+    forward += 49 * third * config.network.features / 1e6 + moving_pixels
     emulator_step = 35  # It takes about as long as this many.
     learner = ratio * forward * (5 if config.learner.double else 4)
     return learner / (learner + emulator_step + forward)

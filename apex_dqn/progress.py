@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from apex_actors.episodes import Episode
 from apex_core.config import Config
 from apex_core.replay.replay_pb2 import Status
-from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, Orders, Report
+from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, Orders, Report, Role
 
 Row = dict[str, Any]
 
@@ -42,8 +42,10 @@ class Progress:
         self._start = start
         self._began = began
         self._score, self._score_frames = start.score, start.score_frames
-        self._actors: dict[int, ActorReport] = {}
+        self._lags: list[int] = []  # Of the actors' reports since the last row.
+        self._lag_row: Row = {"policy_lag_updates": None, "policy_lag_max_updates": None}
         self._steps, self._updates, self._restarts = start.steps, start.updates, start.restarts
+        self._role_restarts = 0
         self._learner = LearnerReport(updates=start.updates - start.lost_updates)
         self._train_scores: deque[float] = deque(maxlen=_TRAIN_SCORE_GAMES)
         self._history: deque[tuple[Counters, LearnerReport]] = deque()
@@ -85,9 +87,9 @@ class Progress:
         rows = []
         match report:
             case ActorReport():
-                last, self._actors[report.actor] = self._actors.get(report.actor), report
-                counted = last.steps if last and last.incarnation == report.incarnation else 0
-                self._steps += report.steps - counted
+                self._steps += report.steps
+                if report.weights_update is not None:
+                    self._lags.append(max(0, self._learner.updates - report.weights_update))
                 greedy = (e for e in report.episodes if e.epsilon <= self._near_greedy)
                 self._train_scores.extend(episode.score for episode in greedy)
                 rows = _episode_rows(report.episodes, self.frames, "actor")
@@ -105,11 +107,12 @@ class Progress:
                         self.winning_policy = policy if self._reaches_target(self._score) else None
         return rows
 
-    def metrics(self, shards: Sequence[Status], restarts: int = 0) -> Row:
-        """`shards` are those in service, and `restarts` are of roles since this start."""
-        self._restarts = self._start.restarts + restarts
+    def metrics(self, shards: Sequence[Status], roles: Sequence[Role] = ()) -> Row:
+        """`shards` are those in service."""
+        restarts = sum(role.restarts for role in roles)
+        self._restarts += max(0, restarts - self._role_restarts)  # Actors that leave take theirs.
+        self._role_restarts = restarts
         now, learner = self.counters, self._learner
-        lags = [max(0, learner.updates - report.weights_update) for report in self._actors.values()]
         rates = self._rates(now)
         return {
             "frames": now.steps * self._frames_per_step,
@@ -124,12 +127,13 @@ class Progress:
             "replay_bytes": sum(shard.bytes for shard in shards),
             "replay_evicted_for_bytes": sum(shard.evicted_for_bytes for shard in shards),
             "stale_priority_updates": sum(shard.stale_updates for shard in shards),
+            "actors": sum(role.role == "actor" and role.working for role in roles),
             "shards_serving": len(shards),
             "restarts": now.restarts,
             "lost_updates": now.lost_updates,
             "loss": learner.loss,
             "q_value": learner.q_value,
-            "policy_lag_updates": statistics.fmean(lags) if lags else None,
+            **self._lag(),
             **rates,
             "progress": round(min(1, self._fraction_done()), 4),
             "seconds_left": self._seconds_left(rates["frames_per_s"]),
@@ -140,6 +144,15 @@ class Progress:
         row = self.metrics([])
         self._history.clear()
         return row
+
+    def _lag(self) -> Row:
+        if lags := self._lags:
+            self._lag_row = {
+                "policy_lag_updates": round(statistics.fmean(lags), 1),
+                "policy_lag_max_updates": max(lags),
+            }
+            self._lags = []
+        return self._lag_row
 
     def _rates(self, now: Counters) -> Row:
         """Over the last few rows, since the learner counts its updates a fetch at a time."""

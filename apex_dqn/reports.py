@@ -8,9 +8,10 @@ from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, SavedL
 from apex_learner.learner import Learner
 
 
-def from_actor(index: int, incarnation: int, actor: Actor) -> ActorReport:
+def from_actor(actor: Actor) -> ActorReport:
     episodes, actor.episodes = actor.episodes, []
-    return ActorReport(index, incarnation, actor.steps, episodes, actor.version.update)
+    steps, actor.reported_steps = actor.steps - actor.reported_steps, actor.steps
+    return ActorReport(steps, episodes, actor.version.update if actor.steps else None)
 
 
 def from_evaluator(evaluator: Evaluator) -> EvaluatorReport:

@@ -8,7 +8,7 @@ from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.memory import INDEX_BYTES, available_bytes, in_units, usable_bytes
 from apex_core.spec import GameSpec
-from apex_dqn.placement import parameter_count, place, usable_cpus
+from apex_dqn.placement import parameter_count, place, prefetch, usable_cpus
 
 OBJECT_STORE_BYTES = 2**28  # A private Ray's, which holds a few copies of the weights.
 
@@ -31,7 +31,8 @@ def process_bytes(config: Config, spec: GameSpec, actors: int) -> float:
     frames_per_game = config.actor.chunk_steps + config.returns.n_step + 2 * observation.stack
     games = config.env.games * frames_per_game * observation.frame_bytes
     games += config.env.games * _EMULATOR_BYTES * (config.env.protocol != "gymnasium")
-    stacks = 2 * (settings.prefetch or 2) * learner.fetch_batches * learner.batch_size
+    stacks = 2 * prefetch(config, settings.device == "cuda") * learner.fetch_batches
+    stacks *= learner.batch_size
     buffers = stacks * observation.stack * observation.frame_bytes
     weights = parameter_count(config, spec) * (_LEARNER_BYTES_PER_PARAMETER + 4 * actors)
     return processes + games + buffers + weights
@@ -67,6 +68,15 @@ def check_memory(config: Config, spec: GameSpec) -> None:
         raise UsageError(
             f"the index for replay.capacity needs {in_units(index)} of memory, and the budget, "
             f"placement.replay_memory_gb, is {in_units(budget)}"
+        )
+
+
+def check_room_for_actors(config: Config, spec: GameSpec, now: int, wanted: int) -> None:
+    more = process_bytes(config, spec, wanted) - process_bytes(config, spec, now)
+    if more > (available := available_bytes()):
+        raise UsageError(
+            f"{wanted} actors need about {in_units(more)} more memory, "
+            f"and {in_units(available)} is available"
         )
 
 

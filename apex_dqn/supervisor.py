@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from apex_dqn import resources
+from apex_dqn import resources, scaling
 from apex_dqn.checkpoints import Checkpoints
 from apex_dqn.cluster import (
     Cluster,
@@ -31,6 +31,7 @@ from apex_dqn.signals import Stop
 
 _POLICY_PERIOD_S = 20
 _REPLAY_PERIOD_S = 1
+_REQUEST_PERIOD_S = 0.5
 
 _log = logging.getLogger(__name__)
 
@@ -106,6 +107,7 @@ class Supervisor:
         placement = self.launch.config.placement
         chores = [
             _every(_REPLAY_PERIOD_S, self._replay.tend),
+            _every(_REQUEST_PERIOD_S, self._answer_requests),
             _every(placement.metrics_period_s, self._record_metrics),
             _every(_POLICY_PERIOD_S, self._policies.save_published),
             _every(placement.checkpoint_period_s, self._save),
@@ -116,6 +118,9 @@ class Supervisor:
                 next(chore)
             self._take(self._cluster.advance(self.progress.orders()))
             self._store_outage.check()
+
+    def _answer_requests(self) -> None:
+        scaling.answer_requests(self.folder.path, self._cluster.resize)
 
     def _next_launch(self) -> Launch:
         incarnation, steps = self.folder.next_incarnation(), self.progress.counters.steps
@@ -139,7 +144,7 @@ class Supervisor:
     def _record_metrics(self) -> Row:
         shards = self._replay.look()
         roles = [self._replay.amend(role) for role in self._cluster.roles]
-        row = self.progress.metrics(shards, sum(role.restarts for role in roles))
+        row = self.progress.metrics(shards, roles)
         self._records.add_metrics(row)
         self._notices.check(row)
         self.announce(row, roles)

@@ -3,7 +3,7 @@
 import argparse
 
 from apex_core.allocator import keep_freed_memory
-from benchmarks import chores, learning, replay, roles, system
+from benchmarks import chores, clusters, crowd, learning, replay, roles, system
 from benchmarks.figures import report
 
 QUICK = {
@@ -18,13 +18,17 @@ QUICK = {
     "learner": roles.learner,
     "preemption": chores.preemption,
     "publishing": chores.publishing,
+    "crowd": crowd.crowd,
+    "costs": clusters.costs,
+    "actors": clusters.actors,
 }
-# These train for hours in all, and run only when named.
+# These train for hours in all, or need root, and run only when named.
 SLOW = {
     "pong_to_18": learning.pong_to_18,
     "scores": learning.scores,
     "trained": learning.trained,
     "shard_memory": learning.shard_memory,
+    "latency": clusters.latency,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -16,7 +16,7 @@ from benchmarks.rigs import Recording, Served, apex_launch, serve
 _SECONDS = 3
 
 
-def samples_per_s(served: Served) -> float:
+def samples_per_s(served: Served, seconds: float = _SECONDS) -> float:
     """Through the learner's feed: sample, decode to stacks, return priorities."""
     feed, random = served.assembly().feed(on_gpu=False), np.random.default_rng(0)
 
@@ -29,7 +29,7 @@ def samples_per_s(served: Served) -> float:
         return len(errors)
 
     with feed.executor:
-        return rate(work, _SECONDS)
+        return rate(work, seconds)
 
 
 def inserts_per_s(served: Served, recording: Recording) -> float:

@@ -83,9 +83,10 @@ class Served(NamedTuple):
     launch: Launch
     shards: list[ShardClient]
     pids: list[int]
+    addresses: list[str]
 
     def assembly(self) -> Assembly:
-        return Assembly(self.launch, Placement(1, 1, 0, 0), self.shards, MemoryWeightStore())
+        return Assembly(self.launch, Placement(1, 1, 0), self.shards, MemoryWeightStore())
 
     def empty(self) -> None:
         replay = self.launch.config.replay
@@ -109,7 +110,7 @@ def serve(launch: Launch, count: int) -> Iterator[Served]:
             GrpcTransport(address, launch.access.token, launch.run_id) for address in addresses
         ]
         shards = [ShardClient(transport, launch.chunk_spec) for transport in transports]
-        served = Served(launch, shards, [server.pid for server in servers])
+        served = Served(launch, shards, [server.pid for server in servers], addresses)
         served.empty()
         yield served
 

@@ -40,10 +40,13 @@ def apex(*arguments, **options):
     return python("-m", "apex_dqn", *arguments, **options)
 
 
-def apex_train(game, folder, *arguments, **options):
+def tiny_flags():
     settings = TINY | {"env.games": 16, "placement.metrics_period_s": 0.5, "returns.n_step": 1}
-    assignments = [f"--set={name}={value}" for name, value in settings.items()]
-    return apex("train", game, "--run-dir", folder, *assignments, *arguments, **options)
+    return [f"--set={name}={value}" for name, value in settings.items()]
+
+
+def apex_train(game, folder, *arguments, **options):
+    return apex("train", game, "--run-dir", folder, *tiny_flags(), *arguments, **options)
 
 
 def output_of(command, exit_code=0):
@@ -91,6 +94,21 @@ def assert_all_end(processes):
     wait_until(lambda: not any(map(is_alive, processes)), seconds=15)
 
 
+def require(program):
+    """CI installs every program that a test needs. Elsewhere the test is skipped."""
+    if not (path := shutil.which(program)):
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"{program} is not installed")
+    return path
+
+
+def compose_command():
+    has_plug_in = not subprocess.run(
+        "docker compose version", shell=True, capture_output=True
+    ).returncode
+    return ["docker", "compose"] if has_plug_in else [require("docker-compose")]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -100,9 +118,7 @@ class RedisProcess(contextlib.AbstractContextManager):
     """With a certificate and its key, it speaks TLS only."""
 
     def __init__(self, certificate=None, key=None):
-        if not shutil.which("redis-server"):
-            stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-            stop("redis-server is not installed")
+        require("redis-server")
         self.port = free_port()
         self.url = f"redis{'s' if key else ''}://:s3cret@127.0.0.1:{self.port}"
         self._options = {"bind": "127.0.0.1", "port": self.port, "save": ""}

@@ -1,5 +1,6 @@
 """The actor's loop (Horgan et al. 2018, algorithm 1), for a batch of games at a time."""
 
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +14,7 @@ from apex_core.arrays import Array
 from apex_core.chunks import TRUNCATED
 from apex_core.nn.policy import Policy
 from apex_core.replay.writer import ChunkWriter
-from apex_core.weights import NO_VERSION, Version, WeightStore
+from apex_core.weights import NO_VERSION, Version, Weights, WeightStore
 
 
 @dataclass
@@ -26,21 +27,23 @@ class Actor:
     writer: ChunkWriter
     weight_store: WeightStore
     sync_period_steps: int
+    executor: Executor  # Fetches weights, so that no game waits for the network.
 
     steps: int = 0  # Over all of this actor's games.
+    reported_steps: int = 0
     version: Version = NO_VERSION
     episodes: list[Episode] = field(default_factory=list)  # Finished, and not yet collected.
 
     def __post_init__(self) -> None:
         self._count = len(self.stacks.observations)
         self._scoreboard = Scoreboard(self._count)
+        self._fetch: Future[Weights | None] | None = None
 
     def step(self) -> bool:
         """Play one step of every game. Returns False if it must wait for weights or for replay."""
         if not self.writer.has_room():
             return False
-        if self.steps // self._count % self.sync_period_steps == 0:
-            self._sync()
+        self._sync()
         if self.version == NO_VERSION:
             return False
 
@@ -63,9 +66,13 @@ class Actor:
         self.writer.drain(patience_s)
 
     def _sync(self) -> None:
-        if weights := self.weight_store.fetch_newer(self.version):
-            self.policy.load(weights.policy)
-            self.version = weights.version
+        if self._fetch is None and self.steps // self._count % self.sync_period_steps == 0:
+            self._fetch = self.executor.submit(self.weight_store.fetch_newer, self.version)
+        if self._fetch is not None and self._fetch.done():
+            weights, self._fetch = self._fetch.result(), None
+            if weights:
+                self.policy.load(weights.policy)
+                self.version = weights.version
 
     def _last_values(self, outcome: Outcome) -> Array:
         """Only a game that was cut off would have gone on to earn more."""

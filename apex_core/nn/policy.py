@@ -15,6 +15,7 @@ from apex_core.nn.networks import QNetwork, uses_bf16
 from apex_core.policy_file import METADATA_KEY, PolicyInfo, info_of, read_info
 
 _SLICE = 64  # Larger batches push the activations out of a core's cache.
+_SMALLEST_HALVED = 2**14
 
 
 class Policy:
@@ -34,7 +35,7 @@ class Policy:
         try:
             # Without memory at first: a small file could name a network that would take it all.
             with torch.device("meta"):
-                needed = QNetwork(info.spec, info.network).state_dict().values()
+                needed = halved(QNetwork(info.spec, info.network).state_dict()).values()
             if sum(tensor.nbytes for tensor in needed) > path.stat().st_size:
                 raise RuntimeError("the file is too small")
             policy = cls(info, precision)
@@ -66,6 +67,16 @@ class Policy:
 
 def untrusted(path: Path, name: str) -> UsageError:
     return UsageError(f"{path} would import {name!r}; pass --allow-import if you trust it")
+
+
+def halved(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """For broadcast. Small tensors stay whole: they cost little, and the head is among them."""
+    return {
+        name: tensor.half()
+        if tensor.dtype == torch.float32 and tensor.numel() >= _SMALLEST_HALVED
+        else tensor
+        for name, tensor in weights.items()
+    }
 
 
 def save_tensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]) -> bytes:

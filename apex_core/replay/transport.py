@@ -18,6 +18,7 @@ _OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.min_reconnect_backoff_ms", 2000),  # Despite its name, the time allowed to connect.
     ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.dns_min_time_between_resolutions_ms", 2000),  # A container may return elsewhere.
     ("grpc.use_local_subchannel_pool", 1),  # Or a new channel could inherit a failed connection.
 )
 

@@ -2,16 +2,17 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ray
 
+from apex_core.errors import UsageError
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import ReplayError
 from apex_core.replay.transport import GrpcTransport
+from apex_dqn import resources
 from apex_dqn.cluster import (
     ActorReport,
     Launch,
@@ -22,8 +23,9 @@ from apex_dqn.cluster import (
     Role,
     SavedLearner,
 )
-from apex_dqn.on_ray.hosts import Wiring
-from apex_dqn.on_ray.placing import no_room, open_posts
+from apex_dqn.on_ray.hosts import Roster, Wiring
+from apex_dqn.on_ray.placing import Placer
+from apex_dqn.on_ray.pool import ActorPool
 from apex_dqn.on_ray.post import Fault, Phase, Post
 from apex_dqn.on_ray.weights import new_board
 from apex_dqn.outages import GaveUpError
@@ -34,6 +36,8 @@ _LONGEST_TICK_S = 1  # Time when the launcher was itself held up counts against 
 _FIRST_START_S = 600
 _RECOVERED_AFTER_S = 10
 _DRAIN_S = 3
+_STRANDED_AFTER_S = 10
+_GAME_START_S = 0.1
 
 
 class RayCluster:
@@ -42,18 +46,26 @@ class RayCluster:
     def __init__(self, launch: Launch, recovery: Recovery, check_stop: Callable[[], None]) -> None:
         self._launch, self._recovery, self._check_stop = launch, recovery, check_stop
         self._settings = settings = launch.config.placement
-        self.placement, self._posts = open_posts(launch)
-        (self._learner,) = self._named("learner")
+        self._placer = placer = Placer(launch, check_stop)
+        self.placement, self._posts, self._named = placer.placement, placer.posts, placer.named
+        for index in range(0 if settings.replay else settings.shards):
+            placer.open("shard", index)
+        self._learner = placer.open("learner", 0, placer.learner_cpus)
+        self._learner.launch = launch
         self._board = None if settings.redis else new_board()
         self._addresses = list(settings.replay or [""] * settings.shards)
         self._reports: list[Report] = []
         self._saved: SavedLearner | None = None
-        self._actor_steps: Counter[int] = Counter()  # Of each one's present process.
         self._last_poll = time.monotonic()
         self._is_running = False
         self._given_up: GaveUpError | None = None
 
         self._transports: list[GrpcTransport] = []
+        if self._learner.cpus:  # Actors would leave it no node with enough.
+            self._wait_for([], placed=[self._learner])
+        self._pool = ActorPool(placer, launch, recovery.next_launch)
+        if settings.evaluate:
+            placer.open("evaluator", 0).launch = launch
         self._wait_for(self._named("shard"))
         wiring = self._wiring(launch)
         self._transports = wiring.transports()
@@ -64,7 +76,7 @@ class RayCluster:
     def roles(self) -> list[Role]:
         servers = enumerate(self._settings.replay)
         return [
-            *(post.describe() for post in self._posts),
+            *(post.describe() for post in self._posts if not post.is_leaving),
             *(Role("shard", index, address, pid=None) for index, address in servers),
         ]
 
@@ -79,26 +91,37 @@ class RayCluster:
         self._first_learner, self._is_running = None, True
         return str(self._learner.started)
 
+    def resize(self, actors: int | None) -> None:
+        config, spec = self._launch.config, self._launch.spec
+        if actors and actors > config.env.games:
+            raise UsageError(f"{actors} actors cannot share {config.env.games} games")
+        if actors and self._settings.ray:
+            self._placer.check_memory(actors)
+        elif actors:
+            resources.check_room_for_actors(config, spec, len(self._pool.dealt), actors)
+        self._pool.wanted = actors
+
     def advance(self, orders: Orders) -> list[Report]:
         if self._given_up:
             raise self._given_up
-        for post in self._posts:
+        self._pool.tend(self._finish)
+        roster = self._roster()
+        for post in (*self._named("shard", "learner", "evaluator"), *self._pool.dealt):
             if post.phase is Phase.PLACED:
                 self._start(post)
             while post.phase is Phase.WORKING and len(post.calls) < _CALLS_PER_ROLE:
-                steps = (self._actor_steps[post.index],) if post.role == "actor" else ()
-                post.call("work", orders, self._addresses, *steps)
+                post.call("work", orders, roster, *([post.steps] if post.role == "actor" else []))
         self._poll()
         return self._hand_over()
 
     def pause(self, finish: bool) -> list[Report]:
         actors = self._named("actor") if finish else []
-        actors = [post for post in actors if post.phase is Phase.WORKING]
         for post in actors:
-            post.call("finish", self._addresses, _DRAIN_S)
+            if post.phase is Phase.WORKING:
+                self._finish(post)
         deadline = time.monotonic() + 2 * _DRAIN_S
         while (self.has_learner and self._learner.calls) or (
-            time.monotonic() < deadline and any(post.calls for post in actors)
+            time.monotonic() < deadline and any(post.phase is Phase.FINISHING for post in actors)
         ):
             self._poll()
         return self._hand_over()
@@ -122,11 +145,16 @@ class RayCluster:
             post.vacate()
         self.weight_store.clear()
 
-    def _named(self, *roles: str) -> list[Post]:
-        return [post for post in self._posts if post.role in roles]
-
     def _wiring(self, launch: Launch) -> Wiring:
-        return Wiring(launch, self.placement, self._addresses, self._board)
+        placement = self.placement._replace(actors=len(self._pool.dealt))
+        return Wiring(launch, placement, self._addresses, self._board)
+
+    def _roster(self) -> Roster:
+        actors = self._pool.dealt
+        return Roster(self._addresses, len(actors), len({post.node for post in actors}))
+
+    def _finish(self, actor: Post) -> None:
+        actor.finish(self._roster(), _DRAIN_S)
 
     def _wait_for(self, working: Sequence[Post], placed: Sequence[Post] = ()) -> None:
         while any(post.phase is not Phase.WORKING for post in working) or any(
@@ -142,14 +170,14 @@ class RayCluster:
         if post.role == "shard":
             post.start(self._launch.access)
             return
-        wiring = self._wiring(self._recovery.next_launch() if post.restarts else self._launch)
+        wiring = self._wiring(post.launch or self._recovery.next_launch())
         if post.role == "learner":
             post.start(wiring, self._first_learner or self._recovery.learner_start())
         else:
             post.start(wiring, post.index)
 
     def _poll(self, first_only: bool = False) -> None:
-        calls = [call for post in self._posts for call in post.calls]
+        calls = [call.reply for post in self._posts for call in post.calls]
         if calls:
             wanted = 1 if first_only else len(calls)
             done = set(ray.wait(calls, num_returns=wanted, timeout=_POLL_S)[0])
@@ -169,12 +197,17 @@ class RayCluster:
 
     def _patience_s(self, post: Post) -> float:
         if post.phase is Phase.PLACING:
-            return self._settings.place_timeout_s
+            is_stranded = post.phase_s > _STRANDED_AFTER_S and self._placer.is_stranded(post)
+            return 0 if is_stranded else self._settings.place_timeout_s
         if post.phase is Phase.WORKING:
             return self._settings.stall_timeout_s
+        if post.phase is Phase.FINISHING:
+            return self._settings.stall_timeout_s + _DRAIN_S
         if not self._is_running:
             return _FIRST_START_S
         usual_s = post.start_s or max(other.start_s for other in self._posts)
+        if post.role == "actor":  # It may have been dealt more games.
+            usual_s += _GAME_START_S * self._launch.config.env.games / len(self._pool.dealt)
         # It may be on a slower node this time, so each further try gets longer.
         return (self._settings.stall_timeout_s + 2 * usual_s) * max(1, post.faults_in_a_row)
 
@@ -187,15 +220,13 @@ class RayCluster:
         if post.role != "learner" and post.phase_s > _RECOVERED_AFTER_S:
             post.note_recovery()
         if isinstance(reply, ActorReport):
-            self._actor_steps[post.index] = reply.steps
+            post.steps += reply.steps
         if reply is not None:
             self._reports.append(reply)
 
     def _replace(self, post: Post, fault: Fault) -> None:
         if post.phase is Phase.PLACING and not self._is_running and post.calls:
-            raise no_room(self._posts, self._settings.place_timeout_s)
-        if post.role == "actor":
-            self._actor_steps[post.index] = 0
+            raise self._placer.no_room()
         try:
             post.replace(fault)
         except GaveUpError as error:

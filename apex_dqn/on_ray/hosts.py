@@ -3,23 +3,27 @@
 They import torch themselves, when they need it, since the launcher and the shards load this too.
 """
 
+import dataclasses
 import importlib
 import math
 import os
 import socket
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 import threadpoolctl
 
 from apex_core.allocator import keep_freed_memory
+from apex_core.node_weights import NodeWeights
 from apex_core.replay.client import ShardClient
 from apex_core.replay.transport import GrpcTransport
 from apex_core.weights import WeightStore
 from apex_dqn.access import Access
 from apex_dqn.cluster import Launch, LearnerStart, Orders, Report, SavedLearner
+from apex_dqn.on_ray.start import REAL_HOME
 from apex_dqn.on_ray.weights import RayWeightStore
 from apex_dqn.placement import Placement
 
@@ -55,14 +59,22 @@ class Wiring(NamedTuple):
         return RedisWeightStore(launch.access.redis, f"{launch.run_id}:{launch.nonce}")
 
 
-class Host:
-    def __init__(self, home: str | None) -> None:
-        keep_freed_memory()
-        if home is not None:
-            os.environ["HOME"] = home  # A private Ray was started with another.
+class Roster(NamedTuple):
+    """What may change from one turn to the next."""
 
-    def locate(self) -> tuple[str, int]:
-        return socket.gethostname(), os.getpid()
+    shard_addresses: list[str]
+    actors: int
+    actor_nodes: int
+
+
+class Host:
+    def __init__(self) -> None:
+        keep_freed_memory()
+        if home := os.environ.get(REAL_HOME):
+            os.environ["HOME"] = home
+
+    def locate(self) -> tuple[str, int, str]:
+        return socket.gethostname(), os.getpid(), ray.get_runtime_context().get_node_id()
 
     def preload(self) -> None:
         """Import what `start` will need."""
@@ -91,36 +103,42 @@ class TorchHost(Host):
 
         threadpoolctl.threadpool_limits(1, "blas")
         torch.set_num_threads(threads)
-        self._wiring, self._transports = wiring, wiring.transports()
+        self._transports = wiring.transports()
         shards = [ShardClient(each, wiring.launch.chunk_spec) for each in self._transports]
         return Assembly(wiring.launch, wiring.placement, shards, wiring.weight_store())
 
-    def _redirect(self, shard_addresses: list[str]) -> None:
-        for transport, address in zip(self._transports, shard_addresses, strict=True):
+    def _redirect(self, roster: Roster) -> None:
+        for transport, address in zip(self._transports, roster.shard_addresses, strict=True):
             transport.redirect(address)
 
 
 class ActorHost(TorchHost):
     def start(self, wiring: Wiring, index: int) -> None:
-        self._index = index
-        self._actor = self._assemble(wiring, threads=1).actor(index)
-        os.nice(_NICENESS)
+        """Called again whenever the game slots are dealt again."""
+        assembly, context = self._assemble(wiring, threads=1), ray.get_runtime_context()
+        name = f"apex-weights-{wiring.launch.nonce}-{context.get_node_id()[:8]}"
+        store = NodeWeights(assembly.weight_store, Path(context.get_temp_dir(), name))
+        self._actor = dataclasses.replace(assembly, weight_store=store).actor(index)
+        os.nice(max(0, _NICENESS - os.nice(0)))
 
-    def work(self, orders: Orders, shard_addresses: list[str], reported_steps: int) -> Report:
-        self._redirect(shard_addresses)
-        last_step = reported_steps + orders.steps_left / self._wiring.placement.actors
+    def work(self, orders: Orders, roster: Roster, reported_steps: int) -> Report:
+        self._redirect(roster)
+        last_step = reported_steps + orders.steps_left / roster.actors
         _take_turn(lambda: self._actor.steps < last_step and self._actor.step(), _ACTOR_WAIT_S)
         return self._report()
 
-    def finish(self, shard_addresses: list[str], patience_s: float) -> Report:
-        self._redirect(shard_addresses)
+    def finish(self, roster: Roster, patience_s: float) -> Report:
+        self._redirect(roster)
         self._actor.finish(patience_s)
-        return self._report()
+        report = self._report()
+        self._actor.weight_store.clear()
+        del self._actor
+        return report
 
     def _report(self) -> Report:
         from apex_dqn import reports
 
-        return reports.from_actor(self._index, self._wiring.launch.incarnation, self._actor)
+        return reports.from_actor(self._actor)
 
 
 class LearnerHost(TorchHost):
@@ -131,11 +149,13 @@ class LearnerHost(TorchHost):
         self._waited_s = 0.0
         return reports.describe_device(self._learner)
 
-    def work(self, orders: Orders, shard_addresses: list[str]) -> Report:
+    def work(self, orders: Orders, roster: Roster) -> Report:
         from apex_dqn import reports
 
-        self._redirect(shard_addresses)
+        self._redirect(roster)
         self._learner.frames = orders.frames
+        self._learner.feed.expect_writers(roster.actors)
+        self._learner.publisher.nodes = roster.actor_nodes
         self._waited_s += _take_turn(self._learner.step, _LEARNER_WAIT_S)
         return reports.from_learner(self._learner, self._waited_s)
 
@@ -153,13 +173,14 @@ class EvaluatorHost(TorchHost):
 
     def start(self, wiring: Wiring, _: int) -> None:
         self._evaluator = self._assemble(wiring, threads=1).evaluator()
+        self._cpus = wiring.placement.evaluator_cpus
         self._started, self._start_cpu_s = time.monotonic(), time.process_time()
 
-    def work(self, orders: Orders, _: list[str]) -> Report:
+    def work(self, orders: Orders, _: Roster) -> Report:
         from apex_dqn import reports
 
         urgent = orders.evaluate_now or self._evaluator.confirming
-        cpus = math.inf if urgent else self._wiring.placement.evaluator_cpus
+        cpus = math.inf if urgent else self._cpus
 
         def step() -> bool:
             used_s = time.process_time() - self._start_cpu_s

@@ -1,8 +1,15 @@
-"""Asks Ray for the roles' processes, or says why the cluster cannot hold them."""
+"""Asks Ray for the roles' processes, or says why the cluster cannot hold them.
+
+Ray's CPUs are only bookkeeping, and it waits for ever for ones that are not there. So a role asks
+for CPUs only where the cluster has them to give, and a private Ray's roles ask for none.
+"""
 
 import functools
-import os
-from collections.abc import Sequence
+import math
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -13,57 +20,139 @@ from apex_dqn import resources
 from apex_dqn.cluster import Launch
 from apex_dqn.on_ray.hosts import ActorHost, EvaluatorHost, LearnerHost, ShardHost
 from apex_dqn.on_ray.post import Phase, Post
-from apex_dqn.placement import Placement, place
+from apex_dqn.placement import GPU_SIDE_CPUS, place, usable_cpus
+
+_SUSPECT_S = 30
+_HOSTS = {
+    "shard": ShardHost,
+    "learner": LearnerHost,
+    "actor": ActorHost,
+    "evaluator": EvaluatorHost,
+}
 
 
-def open_posts(launch: Launch) -> tuple[Placement, list[Post]]:
-    settings, cluster = launch.config.placement, ray.cluster_resources()
-    cpus = int(cluster.get("CPU", 0))
-    on_gpu = settings.device != "cpu" and "GPU" in cluster
-    placement = place(launch.config, max(1, cpus), on_gpu)
-    if settings.ray:
-        _check_cluster(launch, placement, cluster)
+class Placer:
+    """`spare_cpus` are those that the cluster had free for actors when the run began."""
 
-    hosts = {
-        "shard": (ShardHost, 0 if settings.replay else settings.shards),
-        "learner": (LearnerHost, 1),
-        "actor": (ActorHost, placement.actors),
-        "evaluator": (EvaluatorHost, int(settings.evaluate)),
-    }
-    # Ray's CPUs are only bookkeeping, but it waits for ever for ones that are not there.
-    cpus_each = min(1, round(0.9 * cpus / sum(count for _, count in hosts.values()), 3))
-    home = None if settings.ray else os.environ.get("HOME")
-    posts = []
-    for role, (host, count) in hosts.items():
-        gpus = int(on_gpu and role == "learner")
-        remote: Any = ray.remote(num_cpus=cpus_each, num_gpus=gpus)(host)
-        spawn = functools.partial(remote.remote, home)
-        posts += [Post(role, index, spawn, is_local=not settings.ray) for index in range(count)]
-    return placement, posts
+    def __init__(self, launch: Launch, check_stop: Callable[[], None]) -> None:
+        self.posts: list[Post] = []
+        self._launch, self._settings = launch, launch.config.placement
+        self._remotes: dict[str, Any] = {role: ray.remote(host) for role, host in _HOSTS.items()}
+        self._home = ray.get_runtime_context().get_node_id()
+        self._pinned: weakref.WeakSet[Post] = weakref.WeakSet()
+        self._last_faults: dict[str, float] = {}  # By node.
+        if self._settings.ray:
+            self._wait_for_nodes(check_stop)
+        total = ray.cluster_resources()
+        self._on_gpu = self._settings.device != "cpu" and "GPU" in total
+        self.placement = place(launch.config, max(1, int(total.get("CPU", 0))), self._on_gpu)
+        self.learner_cpus = self.spare_cpus = 0
+        if self._settings.ray:
+            if self._settings.device == "cuda" and not self._on_gpu:
+                raise UsageError("--device cuda needs a GPU, and the Ray cluster has none")
+            self._fit_cluster()
 
+    def open(self, role: str, index: int, cpus: int = 0) -> Post:
+        post = Post(role, index, cpus, self._spawn, is_local=not self._settings.ray)
+        self.posts.append(post)
+        return post
 
-def no_room(posts: Sequence[Post], waited_s: float) -> UsageError:
-    waiting = sum(post.phase is Phase.PLACING for post in posts)
-    total, free = ray.cluster_resources(), ray.available_resources()
-    there = " and ".join(
-        f"{free.get(kind, 0):g} of its {total[kind]:g} {kind}s"
-        for kind in ("CPU", "GPU")
-        if kind in total
-    )
-    return UsageError(
-        f"the run needs {len(posts)} processes, and in {waited_s:g} s Ray placed only "
-        f"{len(posts) - waiting}; the cluster has {there} free"
-    )
+    def named(self, *roles: str) -> list[Post]:
+        return [post for post in self.posts if post.role in roles]
 
+    def is_stranded(self, post: Post) -> bool:
+        """Whether it waits for a node that has gone."""
+        return post.phase is Phase.PLACING and post in self._pinned and post.node not in _nodes()
 
-def _check_cluster(launch: Launch, placement: Placement, cluster: dict[str, float]) -> None:
-    if launch.config.placement.device == "cuda" and "GPU" not in cluster:
-        raise UsageError("--device cuda needs a GPU, and the Ray cluster has none")
-    if "CPU" not in cluster:
-        raise UsageError("the run needs CPUs, and the Ray cluster has none")
-    needed = resources.process_bytes(launch.config, launch.spec, placement.actors)
-    if needed > cluster["memory"]:
-        raise UsageError(
-            f"with {placement.actors} actors the run needs about {in_units(needed)} of memory, "
-            f"and the Ray cluster has {in_units(cluster['memory'])}"
+    def check_memory(self, actors: int) -> None:
+        needed = resources.process_bytes(self._launch.config, self._launch.spec, actors)
+        if needed > (there := ray.cluster_resources()["memory"]):
+            raise UsageError(
+                f"with {actors} actors the run needs about {in_units(needed)} of memory, "
+                f"and the Ray cluster has {in_units(there)}"
+            )
+
+    def no_room(self) -> UsageError:
+        waiting = Counter(post.role for post in self.posts if post.phase is Phase.PLACING)
+        total, free = ray.cluster_resources(), ray.available_resources()
+        there = " and ".join(
+            f"{free.get(kind, 0):g} of its {total.get(kind, 0):g} {kind}s"
+            for kind in ("CPU", "GPU")[: 1 + self._on_gpu]
         )
+        roles = " and ".join(
+            f"{count} {role}{'s' * (count > 1)}" for role, count in waiting.items()
+        )
+        return UsageError(
+            f"in {self._settings.place_timeout_s:g} s Ray found no place for {roles}; "
+            f"the cluster has {there} free"
+        )
+
+    def _wait_for_nodes(self, check_stop: Callable[[], None]) -> None:
+        wanted, patience_s = self._settings.nodes, self._settings.place_timeout_s
+        deadline = time.monotonic() + patience_s
+        while (there := len(_nodes())) < wanted:
+            check_stop()
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"after {patience_s:g} s the cluster has {there} of {wanted} nodes"
+                )
+            time.sleep(0.2)
+
+    def _fit_cluster(self) -> None:
+        """The learner's threads must fit on one node, and the actors get the CPUs that are left."""
+        config, nodes = self._launch.config, _nodes()
+        cpus = {node: int(kinds.get("CPU", 0)) for node, kinds in nodes.items()}
+        threads = self.placement.learner_threads
+        if self._on_gpu:
+            self.learner_cpus = min(GPU_SIDE_CPUS, *(cpus[n] for n in nodes if "GPU" in nodes[n]))
+        elif cpus[self._home]:
+            self.learner_cpus = min(threads, max(cpus.values()))
+            threads = self._settings.learner_threads or self.learner_cpus
+        else:  # A head that offers Ray no CPUs keeps them for the learner.
+            threads = place(config, usable_cpus(), learner_on_gpu=False).learner_threads
+        self.spare_cpus = max(0, free_cpus() - self.learner_cpus)
+        self.placement = self.placement.with_actor_cpus(config, self.spare_cpus)
+        self.placement = self.placement._replace(learner_threads=threads)
+        self.check_memory(self.placement.actors)
+
+    def _spawn(self, post: Post) -> Any:
+        options = functools.partial(self._remotes[post.role].options, num_cpus=post.cpus)
+        if post.restarts:
+            self._last_faults[post.node] = time.monotonic()
+        if post.role == "learner":
+            if post.restarts and post.node not in _nodes():
+                post.cpus = 0  # Its CPUs went with its node, and actors hold all the others.
+            if self._on_gpu or post.cpus:
+                return options(num_cpus=post.cpus, num_gpus=int(self._on_gpu)).remote()
+            post.node = self._home
+        elif post.cpus:
+            return options(scheduling_strategy="SPREAD").remote()
+        else:
+            post.node = self._emptiest_node(post)
+        self._pinned.add(post)
+        return options(num_cpus=0, label_selector={"ray.io/node-id": post.node}).remote()
+
+    def _emptiest_node(self, post: Post) -> str:
+        """Rather not one with a recent fault: it may be gone without Ray's knowing yet."""
+        nodes, recently = _nodes(), time.monotonic() - _SUSPECT_S
+        peers = Counter(other.node for other in self.named(post.role) if other is not post)
+
+        def crowding(node: str) -> tuple[bool, bool, float, bool]:
+            cpus = nodes[node].get("CPU", 0)
+            share = peers[node] / (max(1, cpus) if post.role == "actor" else 1)
+            return (
+                self._last_faults.get(node, -math.inf) > recently,
+                not cpus,
+                share,
+                node == self._home,
+            )
+
+        return min(nodes, key=crowding)
+
+
+def free_cpus() -> int:
+    return int(ray.available_resources().get("CPU", 0))
+
+
+def _nodes() -> dict[str, dict[str, float]]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}

@@ -6,7 +6,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Container
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import ray
@@ -14,7 +14,7 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from apex_core.errors import RunError, UsageError
 from apex_core.replay.protocol import ReplayError
-from apex_dqn.cluster import Role
+from apex_dqn.cluster import Launch, Role
 from apex_dqn.outages import GaveUpError
 
 _MOST_ERRORS, _ERROR_WINDOW_S = 3, 600
@@ -28,6 +28,7 @@ class Phase(enum.Enum):
     PLACED = enum.auto()
     STARTING = enum.auto()
     WORKING = enum.auto()
+    FINISHING = enum.auto()  # An actor, on its way back to PLACED.
     VACANT = enum.auto()
 
 
@@ -35,14 +36,24 @@ class Fault(Exception):  # noqa: N818
     """What went wrong, worded to follow the role's name."""
 
 
+class Call(NamedTuple):
+    method: str
+    reply: Any
+
+
 class Post:
     """Every reply is a heartbeat: a role that waits on the limiter still ends its turns."""
 
-    def __init__(self, role: str, index: int, spawn: Callable[[], Any], is_local: bool) -> None:
-        self.role, self.index = role, index
-        self.name = f"{role} {index}" if role in ("actor", "shard") else f"the {role}"
+    def __init__(
+        self, role: str, index: int, cpus: int, spawn: Callable[["Post"], Any], is_local: bool
+    ) -> None:
+        self.role, self.index, self.cpus = role, index, cpus
+        self.node = ""  # Where it is, or was last asked for.
+        self.launch: Launch | None = None  # For its next start. Without one it gets its own.
+        self.is_leaving = False
+        self.steps = 0  # That an actor has reported since its start.
         self.restarts = 0
-        self.start_s = 0.0  # How long its last start took, from when the process was asked for.
+        self.start_s = 0.0  # The longest that a start took, from when the process was asked for.
         self.started: Any = None  # What that start returned.
         self._spawn, self._is_local = spawn, is_local
         self._location: tuple[str, int | None] = ("", None)
@@ -50,15 +61,21 @@ class Post:
         self._error_times: deque[float] = deque(maxlen=_MOST_ERRORS)
         self._fill()
 
+    @property
+    def name(self) -> str:
+        return (
+            f"{self.role} {self.index}" if self.role in ("actor", "shard") else f"the {self.role}"
+        )
+
     def _fill(self) -> None:
-        self.host: Any = self._spawn()
+        self.host: Any = self._spawn(self)
         self.phase: Phase = Phase.PLACING
         self.phase_s = 0.0  # Since the process was asked for; once it works, since it began to.
-        self.calls: deque[Any] = deque()
+        self.calls: deque[Call] = deque()
         self._process: psutil.Process | None = None
         self._silent_s = 0.0
         self.call("locate")
-        self.host.preload.remote()  # Imports, while the launcher sees to the shards.
+        self.call("preload")  # Imports, while the launcher sees to the shards.
 
     def describe(self) -> Role:
         return Role(
@@ -66,25 +83,31 @@ class Post:
         )
 
     def start(self, *arguments: Any) -> None:
-        self.phase = Phase.STARTING
+        self.phase, self.launch, self.steps = Phase.STARTING, None, 0
         self.call("start", *arguments)
 
+    def finish(self, *arguments: Any) -> None:
+        self.phase, self.phase_s = Phase.FINISHING, 0
+        self.call("finish", *arguments)
+
     def call(self, method: str, *arguments: Any) -> None:
-        self.calls.append(getattr(self.host, method).remote(*arguments))
+        self.calls.append(Call(method, getattr(self.host, method).remote(*arguments)))
 
     def collect(self, done: Container[Any], elapsed_s: float, patience_s: float) -> list[Any]:
         """The replies to work that has been done. Raises Fault if the process must be replaced."""
         replies = []
         self.phase_s += elapsed_s
         self._silent_s = self._silent_s + elapsed_s if self.calls else 0
-        while self.calls and self.calls[0] in done:
-            reply, self._silent_s = self._get(self.calls.popleft()), 0
-            if self.phase is Phase.PLACING:
+        while self.calls and self.calls[0].reply in done:
+            call = self.calls.popleft()
+            reply, self._silent_s = self._get(call.reply), 0
+            if call.method == "locate":
                 self._note_place(*reply)
-            elif self.phase is Phase.STARTING:
+            elif call.method == "start":
                 self.phase, self.started = Phase.WORKING, reply
-                self.start_s, self.phase_s = self.phase_s, 0
-            else:
+                self.start_s, self.phase_s = max(self.start_s, self.phase_s), 0
+            elif call.method != "preload":
+                self.phase = Phase.PLACED if call.method == "finish" else self.phase
                 replies.append(reply)
         if self._silent_s > patience_s:
             doing = {Phase.PLACING: "could not be placed", Phase.STARTING: "did not start"}
@@ -98,6 +121,8 @@ class Post:
         """Raises GaveUpError if another process would not help."""
         _log.debug(f"A fault in {self.name}.", exc_info=fault.__cause__)
         self.vacate()
+        if self.is_leaving:
+            return
         self.faults_in_a_row += 1
         if isinstance(fault.__cause__, RayTaskError):
             self._error_times.append(time.monotonic())
@@ -117,8 +142,8 @@ class Post:
             with contextlib.suppress(psutil.NoSuchProcess):
                 self._process.kill()
 
-    def _note_place(self, host: str, pid: int) -> None:
-        self.phase, self._location = Phase.PLACED, (host, pid)
+    def _note_place(self, host: str, pid: int, node: str) -> None:
+        self.phase, self._location, self.node = Phase.PLACED, (host, pid), node
         with contextlib.suppress(psutil.NoSuchProcess):
             self._process = psutil.Process(pid) if self._is_local else None
 

@@ -25,12 +25,15 @@ from apex_dqn.placement import usable_cpus
 from apex_dqn.resources import OBJECT_STORE_BYTES
 
 QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-_PRIVATE = {
+ROLE_FRIENDLY = {
+    "RAY_worker_niceness": "0",  # At its default of 15, actors could not yield to the learner.
+    "OPENBLAS_NUM_THREADS": "1",
+}
+REAL_HOME = "APEX_HOME"
+_PRIVATE = ROLE_FRIENDLY | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on Linux too.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray keeps the first token that a process sees.
-    "RAY_worker_niceness": "0",  # At its default of 15, actors could not yield to the learner.
-    "OPENBLAS_NUM_THREADS": "1",
 }
 
 
@@ -46,7 +49,7 @@ def running_ray(address: str | None, logs: Path) -> Iterator[None]:
             stack.callback(ray.shutdown)
             try:
                 _init(address=address)
-            except (ConnectionError, ValueError) as error:
+            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise UsageError(f"cannot join Ray at {address}: {error}") from None
         else:
             # In /tmp, since Ray's socket paths must stay under 108 bytes.
@@ -88,7 +91,7 @@ def _immune_children() -> Iterator[None]:
 def private_home(folder: Path) -> dict[str, str]:
     """Without this file in its home, a Ray head asks three cloud metadata addresses where it is."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+    return {"HOME": str(folder), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
 
 
 def _start_private(folder: Path) -> None:

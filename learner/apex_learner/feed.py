@@ -18,6 +18,7 @@ from apex_core.priorities import PriorityRule
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import unless_down
 from apex_core.replay.replay_pb2 import Allowance, Status
+from apex_core.replay.writer import INSERT_TRANSITIONS
 from apex_core.returns import fold, window_steps
 from apex_core.spec import ObservationSpec
 from apex_learner import sampler
@@ -60,6 +61,7 @@ class Feed:
     beta: float
     priority_rule: PriorityRule
     executor: Executor
+    calls: Executor  # For the calls that the jobs of `executor` wait for.
     random: np.random.Generator
 
     waited_s: float = 0.0  # For fetches that were under way.
@@ -96,6 +98,10 @@ class Feed:
         self._free.append((fetch.batches, None))
         return None
 
+    def expect_writers(self, count: int) -> None:
+        """Leave room for an insert from every actor."""
+        self.limiter.writer_slack_inserts = count * INSERT_TRANSITIONS
+
     def give_back(self, fetch: Fetch, errors: Callable[[], Array]) -> None:
         """`errors` is called in the background, and may wait there for the device."""
         job = self.executor.submit(self._send_priorities, fetch.samples.ids, errors)
@@ -111,7 +117,7 @@ class Feed:
 
     def _allow(self, allowances: Sequence[Allowance]) -> list[Status | None]:
         pairs = zip(self.shards, allowances, strict=True)
-        return [unless_down(shard.allow, allowance) for shard, allowance in pairs]
+        return list(self.calls.map(lambda pair: unless_down(pair[0].allow, pair[1]), pairs))
 
     def _observe(self, statuses: Sequence[Status | None]) -> None:
         for index, status in enumerate(statuses):
@@ -142,7 +148,9 @@ class Feed:
             stacks.flatten(0, 1).movedim(1, -1).numpy()
             for stacks in (buffer.observations, buffer.next_observations)
         )
-        samples = sampler.draw(self.shards, plan, allowances, observations, next_observations)
+        samples = sampler.draw(
+            self.shards, plan, allowances, observations, next_observations, self.calls
+        )
         if not samples.is_whole:
             return Fetch(buffer, samples)
         shape = buffer.actions.shape
@@ -158,7 +166,7 @@ class Feed:
         priorities = self.priority_rule(errors().reshape(-1))
         if not np.isfinite(priorities).all():
             raise RunError("training diverged: the loss is not finite")
-        sampler.update(ids, priorities)
+        sampler.update(ids, priorities, self.calls)
 
 
 def _age(status: Status) -> tuple[int, int]:

@@ -24,6 +24,7 @@ class RateLimiter:
         self._ratio = samples_per_insert
         self._warm_up_inserts = warm_up_inserts
         self._slack_inserts = slack_inserts
+        self.writer_slack_inserts = 0  # Further slack, which follows the number of actors.
         self._shards: list[Status] = []
         self._baseline: int | None = None
         self._samples = 0
@@ -75,6 +76,7 @@ class RateLimiter:
             return [Allowance(incarnation=shard.incarnation) for shard in self._shards]
         baseline = self._warm_up_inserts if self._baseline is None else self._baseline
         limit = baseline + self._samples / self._ratio + self._slack_inserts
+        limit += self.writer_slack_inserts
         # Every shard gets some of any room, since an actor's retry cannot move to another.
         share = math.ceil(max(0, limit - self._inserted) / len(self._shards))
         return [

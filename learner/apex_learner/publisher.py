@@ -5,9 +5,9 @@ import time
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
-from apex_core.nn.policy import policy_file
+from apex_core.nn.policy import halved, policy_file
 from apex_core.policy_file import PolicyInfo
-from apex_core.weights import Version, Weights, WeightStore, WeightStoreError
+from apex_core.weights import NO_VERSION, Version, Weights, WeightStore, WeightStoreError
 from apex_learner.trainer import Download, Trainer
 
 _REPEAT_PERIOD_S = 5  # A store that restarts empty gets the weights back, though nothing is new.
@@ -21,13 +21,16 @@ class Publisher:
     incarnation: int
     period_updates: int
     shortest_period_s: float  # A GPU would otherwise publish far faster than anyone fetches.
+    bytes_per_s: float  # For all nodes together. Each fetches a version once at most.
     executor: Executor
 
+    nodes: int = 1
     failure: str | None = None  # Why the last attempt did not reach the store.
 
     def __post_init__(self) -> None:
         self._job: Future[None] | None = None
         self._last_update = self._last_time = -math.inf
+        self._newest = Weights(NO_VERSION, b"")
 
     def publish_if_due(self, frames: int) -> None:
         if self._job is not None:
@@ -35,11 +38,12 @@ class Publisher:
                 return
             self._job.result()
         updates, now = self.trainer.updates, time.monotonic()
-        if now - self._last_time < self.shortest_period_s:
+        broadcast_s = self.nodes * len(self._newest.policy) / self.bytes_per_s
+        if now - self._last_time < max(self.shortest_period_s, broadcast_s):
             return
         if updates - self._last_update >= self.period_updates:
             self._last_update, self._last_time = updates, now
-            download = self.trainer.download(self.trainer.policy.state_dict())
+            download = self.trainer.download(halved(self.trainer.policy.state_dict()))
             self._job = self.executor.submit(self._publish, download, self._describe(frames))
         elif now - self._last_time >= _REPEAT_PERIOD_S:
             self._last_time = now

@@ -1,6 +1,7 @@
 """Draws from all shards as from one buffer."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import NamedTuple
 
 import numpy as np
@@ -52,13 +53,18 @@ def draw(
     allowances: Sequence[Allowance],
     observations: Array,
     next_observations: Array,
+    calls: Executor,
 ) -> Samples:
-    """Carry out a plan, decoding into two arrays [count, *shape, stack]."""
+    """Carry out a plan, on all shards at once, decoding into two arrays [count, *shape, stack]."""
     count, spec = len(plan.owners), shards[0].spec
     samples = Samples(np.empty((count, spec.n_step), spec.step_dtype), np.empty(count), [], [])
-    for index, shard in enumerate(shards):
-        rows = np.flatnonzero(plan.owners == index)
-        drawn = unless_down(shard.sample, len(rows), allowances[index], plan.window_steps)
+    dealt = [np.flatnonzero(plan.owners == index) for index in range(len(shards))]
+    replies = [
+        calls.submit(unless_down, shard.sample, len(rows), allowance, plan.window_steps)
+        for shard, rows, allowance in zip(shards, dealt, allowances, strict=True)
+    ]
+    for index, (shard, rows) in enumerate(zip(shards, dealt, strict=True)):
+        drawn = replies[index].result()
         samples.statuses.append(drawn and drawn.status)
         if drawn is None:
             continue
@@ -70,10 +76,14 @@ def draw(
     return samples
 
 
-def update(ids: Sequence[Ids], priorities: Array) -> None:
-    for shard, rows, incarnation, counters in ids:
-        if rows.size:
-            unless_down(shard.update, incarnation, counters, priorities[rows])
+def update(ids: Sequence[Ids], priorities: Array, calls: Executor) -> None:
+    replies = [
+        calls.submit(unless_down, shard.update, incarnation, counters, priorities[rows])
+        for shard, rows, incarnation, counters in ids
+        if rows.size
+    ]
+    for reply in replies:
+        reply.result()
 
 
 def importance_weights(probabilities: Array, beta: float) -> Array:

@@ -11,6 +11,8 @@ ROW = {
     "frames_per_s": 7000.4,
     "updates_per_s": 41.0,
     "samples_per_insert": 1.5,
+    "actors": 3,
+    "policy_lag_updates": 40.2,
     "bottleneck": "learner",
 }
 
@@ -23,6 +25,7 @@ def test_the_panel_has_a_bar_above_its_figures():
     assert rows == [
         "frames 1,500,000 (25%) frames/s 7,000",
         "time left 0:10:10 updates/s 41.0",
-        "score - samples/insert 1.50",
+        "actors 3 samples/insert 1.50",
+        "score - policy lag 40",
         "train score -3.2 bottleneck learner",
     ]

@@ -179,4 +179,4 @@ def test_a_cluster_that_cannot_hold_the_run_says_why(tmp_path):
     assert printed.split()[:3] == ["2"] * 3
     assert "needs a GPU, and the Ray cluster has none" in printed
     assert "with 9999 actors the run needs about" in printed
-    assert "in 2 s Ray placed only 0; the cluster has 0 of its" in printed
+    assert "1 learner; the cluster has 0 of its" in printed

@@ -8,8 +8,16 @@ import psutil
 import pytest
 import redis
 
-from apex_dqn import status
-from tests.processes import MATCH, apex, apex_train, assert_all_end, output_of, wait_for_updates
+from apex_dqn import UsageError, scaling, status
+from tests.processes import (
+    MATCH,
+    apex,
+    apex_train,
+    assert_all_end,
+    output_of,
+    wait_for,
+    wait_for_updates,
+)
 from tests.support import read_rows
 
 
@@ -80,3 +88,24 @@ def test_an_atari_actor_computes_on_one_thread(tmp_path):
         assert launcher.wait() == 75
     assert used[-2] < 0.1 * used[-1]
     assert status.read(tmp_path)["state"] == "preempted"
+
+
+def test_scale_deals_every_slot_again_and_loses_no_step(tmp_path):
+    arguments = "--actors=1", "--frames=off", "--no-eval", "--set=replay.capacity=1M"
+    with apex_train(MATCH, tmp_path, *arguments) as launcher:
+        wait_for_updates(launcher, tmp_path, 50)
+        ladder = {row["epsilon"] for row in read_rows(tmp_path / "episodes.jsonl")}
+        with pytest.raises(UsageError, match="17 actors cannot share 16 games"):
+            scaling.scale(tmp_path, 17)
+        for count in (3, 2):
+            output_of(apex("scale", tmp_path, "--actors", count))
+            row = wait_for(launcher, tmp_path, lambda row, count=count: row["actors"] == count)
+            wait_for_updates(launcher, tmp_path, row["updates"] + 400)
+            games = read_rows(tmp_path / "episodes.jsonl")
+            assert {game["epsilon"] for game in games if game["frames"] > row["frames"]} == ladder
+        launcher.terminate()
+        assert launcher.wait() == 75
+    row = status.read(tmp_path)
+    assert (len(ladder), row["restarts"], row["replay_size"]) == (16, 0, row["steps"])
+    with pytest.raises(UsageError, match="its state is preempted"):
+        scaling.scale(tmp_path, 2)

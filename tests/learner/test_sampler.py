@@ -1,9 +1,11 @@
 import numpy as np
 from scipy.stats import chisquare
 
+from apex_core.executors import ImmediateExecutor
 from apex_learner import sampler
 from tests.support import local_shard, numbered_chunk
 
+CALLS = ImmediateExecutor()
 PRIORITIES = np.array([50.0, 150] + [0.05, 0.15] * 10)  # 100:1 in mass, and 1:10 in size.
 
 
@@ -13,7 +15,7 @@ def draw(masses, count=60_000):
     shards[1].insert(numbered_chunk(2, PRIORITIES[2:]), 0, 1, 1)
     items, following = np.empty((2, count, 1, 1), np.int64)
     plan = sampler.plan(masses, count, 1, np.random.default_rng(0))
-    return shards, sampler.draw(shards, plan, [None] * 3, items, following), items.ravel()
+    return shards, sampler.draw(shards, plan, [None] * 3, items, following, CALLS), items.ravel()
 
 
 def test_lopsided_shards_are_drawn_as_one_buffer():
@@ -34,5 +36,5 @@ def test_probabilities_stay_true_when_the_masses_are_stale():
 
 def test_priorities_return_to_their_items():
     shards, samples, items = draw([1, 1, 0], count=2000)
-    sampler.update(samples.ids, items + 1.0)
+    sampler.update(samples.ids, items + 1.0, CALLS)
     assert [shard.stats().mass for shard in shards] == [1 + 2, sum(range(3, 23)), 0]

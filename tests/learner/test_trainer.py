@@ -9,6 +9,7 @@ from apex_core.errors import RunError
 from apex_core.nn.losses import QLearningLoss, huber
 from apex_core.nn.networks import QNetwork
 from apex_core.spec import GameSpec, ObservationSpec
+from apex_core.weights import NO_VERSION
 from apex_learner.cuda_trainer import CudaTrainer
 from apex_learner.feed import allocate
 from apex_learner.optimizers import CentredRMSProp, learning_rate
@@ -199,3 +200,18 @@ def test_the_cuda_learner_never_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert download()["outputs"].isfinite().all()
+
+
+def test_weights_go_out_in_half_precision_and_within_the_bandwidth():
+    cluster = start_inline("pong", {"env.games": 1, "network.hidden_units": 256})
+    publisher = cluster.learner.publisher
+    publisher.period_updates = 0
+    publisher.publish_if_due(frames=1)
+    sent = cluster.weight_store.fetch_newer(NO_VERSION).policy
+    assert len(sent) < 0.55 * len(publisher.policy_file(frames=1))
+
+    publisher.bytes_per_s = 1e12
+    for nodes, expected in ((10**9, 0), (0, 1)):
+        publisher.nodes, publisher.trainer.updates = nodes, 1
+        publisher.publish_if_due(frames=2)
+        assert cluster.weight_store.fetch_newer(NO_VERSION).version.update == expected

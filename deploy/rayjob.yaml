@@ -1,0 +1,50 @@
+# A run on Kubernetes, with KubeRay 1.6 or later. Build deploy/Dockerfile with EXTRAS=kuberay, push
+# it, and name it below. A retry gets a new Ray cluster, and resumes from the volume.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: apex-runs
+spec:
+  accessModes: [ReadWriteOnce] # Only the head, where the launcher runs, needs it.
+  resources:
+    requests: { storage: 50Gi }
+---
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: apex-dqn
+spec:
+  entrypoint: apex train pong --preset apex --shards 4 --device cuda --ray auto
+  backoffLimit: 10
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions: { mode: token }
+    headGroupSpec:
+      rayStartParams: { num-cpus: "0", object-store-memory: "1000000000" }
+      template:
+        spec:
+          securityContext: &security { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000 }
+          containers:
+            - name: head
+              image: &image apex-dqn:replace-me
+              resources:
+                limits: { cpu: "8", memory: 16Gi, nvidia.com/gpu: "1" }
+              volumeMounts: [{ name: runs, mountPath: /work/runs }]
+          volumes:
+            - name: runs
+              persistentVolumeClaim: { claimName: apex-runs }
+    workerGroupSpecs:
+      - groupName: actors
+        replicas: 4
+        minReplicas: 1
+        maxReplicas: 24
+        rayStartParams: { object-store-memory: "500000000" }
+        template:
+          spec:
+            securityContext: *security
+            containers:
+              - name: worker
+                image: *image
+                resources:
+                  limits: { cpu: "16", memory: 16Gi }

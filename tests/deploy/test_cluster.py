@@ -1,0 +1,107 @@
+"""Ray clusters of several hosts. `make cluster-test` runs these, as root."""
+
+import json
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from apex_dqn import scaling
+from tests.network import join_ray, network, shared_folder, start_ray, wait_for_status
+from tests.processes import MATCH, tiny_flags
+from tests.support import read_rows, wait_until
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
+
+EVERY_FEW_SECONDS = "--set=placement.checkpoint_period_s=3"
+
+
+def hosts_of(row, role):
+    return sorted(each["host"] for each in row["roles"] if each["role"] == role and each["working"])
+
+
+def test_three_nodes_learn_through_a_partition_a_new_node_and_a_lost_one():
+    with network(4) as (switch, (head, first, second, late)):
+        flags = *start_ray(head, [first, second]), *tiny_flags(), EVERY_FEW_SECONDS
+        launcher = head.start("apex", "train", MATCH, "--run-dir=/tmp/run", "--frames=off", *flags)
+        folder = head.path("/tmp/run")  # No other host can see it.
+
+        def trains_with(actors, shards):
+            def is_placed(row):
+                placed = hosts_of(row, "actor"), len(hosts_of(row, "shard"))
+                return placed == (actors, shards) and row["actors"] == len(actors)
+
+            row = wait_for_status(launcher, head, folder, is_placed)
+            return wait_for_status(
+                launcher,
+                head,
+                folder,
+                lambda now: (now["score_frames"] or 0) > row["frames"] and now["score"] >= 19.5,
+            )
+
+        row = trains_with(["n1", "n2"], shards=2)
+        assert (hosts_of(row, "learner"), hosts_of(row, "shard")) == (["n0"], ["n1", "n2"])
+
+        switch.shell("ip link set port1 down")
+        healed_at = time.monotonic() + 30
+        row = wait_for_status(launcher, head, folder, lambda row: row["shards_serving"] == 1)
+        wait_for_status(launcher, head, folder, lambda now: now["updates"] > row["updates"] + 100)
+        assert time.monotonic() < healed_at, "training stood still without the shard"
+        time.sleep(healed_at - time.monotonic())
+        switch.shell("ip link set port1 up")
+        trains_with(["n1", "n2"], shards=2)
+
+        join_ray(head, [late])
+        trains_with(["n1", "n2", "n3"], shards=2)
+        second.kill()
+        trains_with(["n1", "n3"], shards=2)
+        scaling.scale(folder, 4)
+        row = trains_with(["n1", "n1", "n3", "n3"], shards=2)
+        assert row["lost_updates"] == 0
+        assert row["samples"] / row["steps"] == pytest.approx(1, rel=0.1)
+
+
+SRUN = """#!/usr/bin/env bash
+while [[ $1 == --* ]]; do shift; done
+for name in ${{SLURM_JOB_NODELIST//,/ }}; do SLURMD_NODENAME=$name {folder}/on-$name "$@" & done
+wait
+"""
+SCONTROL = """#!/usr/bin/env bash
+if [[ $1 == show ]]; then tr , '\\n' <<<"$3"; else echo "$*" >>{folder}/asked; fi
+"""
+
+
+def test_a_slurm_job_requeues_and_gets_its_replay_back_on_other_nodes():
+    with shared_folder() as name, network(4) as (_, hosts):
+        folder = Path(name)
+        scripts = {"srun": SRUN.format(folder=folder), "scontrol": SCONTROL.format(folder=folder)}
+        for host in hosts:
+            scripts[f"on-{host.name}"] = f'#!/usr/bin/env bash\nexec {" ".join(host.enter)} "$@"'
+        for script, text in scripts.items():
+            (folder / script).write_text(text)
+            (folder / script).chmod(0o755)
+
+        def submit(nodes, *arguments):
+            job = {"SLURM_JOB_ID": "41", "SLURM_CPUS_PER_TASK": "1"}
+            job |= {"SLURM_JOB_NODELIST": ",".join(node.name for node in nodes)}
+            flags = MATCH, "--run-dir", folder / "run", *tiny_flags(), "--no-eval", *arguments
+            script = Path(__file__).parents[2] / "deploy" / "train.sbatch"
+            return nodes[0].start(script, *flags, environment=job, tools=folder)
+
+        job = submit(hosts[:2], "--frames=off")
+        wait_for_status(job, hosts[0], folder / "run", lambda row: row["updates"] > 100)
+        job.send_signal(signal.SIGUSR1)
+        assert job.wait() == 75
+        assert (folder / "asked").read_text() == "requeue 41\n"
+        for host in hosts[:2]:
+            host.kill()
+        rows = read_rows(folder / "run" / "metrics.jsonl")
+
+        job = submit(hosts[2:], "--frames", rows[-1]["frames"] + 5000)
+        wait_until(lambda: job.poll() is not None, seconds=300)
+        assert job.returncode == 0, hosts[2].path("/tmp/log").read_text()
+        resumed = read_rows(folder / "run" / "metrics.jsonl")[len(rows)]
+        assert resumed["replay_size"] == rows[-1]["replay_size"] > 0
+        assert json.loads((folder / "run" / "status.json").read_text())["state"] == "finished"
+        assert (folder / "asked").read_text() == "requeue 41\n"
