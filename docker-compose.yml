@@ -78,7 +78,9 @@ services:
       --replay shard-0:7000 --replay shard-1:7000
     command: ${APEX_ARGS:-pong}
     environment: [WANDB_API_KEY, WANDB_MODE]
-    network_mode: service:head # With /tmp/ray, this makes it a part of the head's node.
+    # These two, and /tmp/ray, make it a part of the head's node, as Ray requires.
+    network_mode: service:head
+    pid: service:head
     volumes: [*state, *experiments, ray:/tmp/ray, ./runs:/work/runs]
     restart: on-failure:3
     stop_grace_period: 3m

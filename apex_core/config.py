@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PlainSerializer,
@@ -21,15 +22,16 @@ MAX_N_STEP = 256
 MAX_CHUNK_STEPS = 1024
 MAX_FETCH_SAMPLES = 2**16
 
+Arguments = dict[str, JsonValue]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 def _count(value: Any) -> Any:
-    """Counts are also typed as 10M, 500k or 1e7."""
+    """Counts are also typed as 500k, 10M, 1B or 1e7."""
     if isinstance(value, str) and (
-        typed := re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?)([kKmM]?)", value)
+        typed := re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?)([kKmMbB]?)", value)
     ):
-        return Decimal(typed[1]) * {"": 1, "k": 10**3, "m": 10**6}[typed[2].lower()]
+        return Decimal(typed[1]) * {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}[typed[2].lower()]
     return value
 
 
@@ -57,7 +59,9 @@ class Section(BaseModel):
 
 class EnvConfig(Section):
     game: str = "pong"
-    """An Atari game, or the id of a Gymnasium environment with discrete actions."""
+    """An Atari game, or the id or `module:Class` of a Gymnasium task with discrete actions."""
+    args: Arguments = {}
+    """Keyword arguments for a Gymnasium environment."""
     protocol: Literal["sticky", "noop", "gymnasium"] = "sticky"
     """`sticky`: actions repeat with probability 0.25. `noop`: up to 30 no-ops start a game.
     Gymnasium environments get `gymnasium`."""
@@ -97,6 +101,8 @@ class NetworkConfig(Section):
     """The first convolution sees what differs between stacked frames amplified by this."""
     torso: TextOrOff = None
     """`module:Class` of a torso of your own, or `off`."""
+    torso_args: Arguments = {}
+    """Its keyword arguments."""
 
     @property
     def features(self) -> int:
@@ -128,6 +134,10 @@ class ReplayConfig(Section):
     """Priority exponent; 0 is uniform replay."""
     beta: Fraction = 0.4
     """Importance weight exponent."""
+    priority_rule: TextOrOff = None
+    """`module:name` of a rule of your own, from errors to priorities; or `off`."""
+    priority_args: Arguments = {}
+    """Its keyword arguments."""
     samples_per_insert: FloatOrOff = 1.5
     """The ratio that the limiter holds, or `off`."""
 
@@ -140,7 +150,9 @@ class LearnerConfig(Section):
     loss: Literal["huber", "mse"] = "huber"
     """The penalty on a TD error; `mse` is half its square."""
     custom_loss: TextOrOff = None
-    """`module:function` of a loss of your own, in place of `loss` and `double`; or `off`."""
+    """`module:name` of a loss of your own, in place of `loss` and `double`; or `off`."""
+    loss_args: Arguments = {}
+    """Its keyword arguments."""
     double: bool = True
     """The online network picks the next action (Double DQN)."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -164,6 +176,8 @@ class LearnerConfig(Section):
     with `off` the newest."""
     publish_period_updates: PositiveInt = 32
     """Weights are published this often."""
+    max_updates_per_s: FloatOrOff = None
+    """A cap on the learner's speed, for experiments with the limiter off; or `off`."""
     init_from: TextOrOff = None
     """A policy file to take the first weights from, or `off`."""
 
@@ -189,6 +203,8 @@ class BudgetConfig(Section):
 class PlacementConfig(Section):
     actors: IntOrAuto = None
     """Actor processes; `auto` follows the CPUs, also as nodes join and leave."""
+    cpus: IntOrAuto = None
+    """The most CPUs that the counts of actors and threads are chosen for; `auto` is all."""
     shards: PositiveInt = 2
     """Replay shards to start."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -213,6 +229,8 @@ class PlacementConfig(Section):
     """Run every role in turn in this process, deterministically, with no Ray and no sockets."""
     evaluate: bool = True
     """Run the evaluator and the final evaluation."""
+    wandb: TextOrOff = None
+    """A Weights & Biases project to send the metrics to, or `off`."""
     metrics_period_s: PositiveFloat = 5.0
     """A row of metrics is written this often."""
     checkpoint_period_s: PositiveFloat = 180.0
@@ -287,6 +305,14 @@ class Config(Section):
             raise ValueError(
                 f"{placement.actors} actors cannot share {self.env.games} games; raise env.games"
             )
+        for name, arguments, part in (
+            ("env.args", self.env.args, self.env.protocol == "gymnasium"),
+            ("network.torso_args", self.network.torso_args, self.network.torso),
+            ("replay.priority_args", replay.priority_args, replay.priority_rule),
+            ("learner.loss_args", self.learner.loss_args, self.learner.custom_loss),
+        ):
+            if arguments and not part:
+                raise ValueError(f"{name} is for a part of your own, and none is named")
         if self.budget.until_score is not None and not placement.evaluate:
             raise ValueError("--until-score needs the evaluator, which --no-eval turns off")
         if placement.inline and (placement.redis or placement.ray or placement.replay):

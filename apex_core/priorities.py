@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from apex_core.arrays import Array
+from apex_core.errors import RunError
 
 PriorityRule = Callable[[Array], Array]
 
@@ -15,3 +16,15 @@ def absolute_error(errors: Array) -> Array:
     """p = |δ| + ε (Schaul et al. 2016, section 3.3). The shard applies the exponent α."""
     priorities: Array = np.abs(errors) + _FLOOR
     return priorities
+
+
+def checked(rule: PriorityRule, name: str) -> PriorityRule:
+    """For a user's rule, whose mistakes would otherwise show up as a shard's refusals."""
+
+    def apply(errors: Array) -> Array:
+        priorities = np.asarray(rule(errors))
+        if priorities.shape != errors.shape or (priorities < 0).any():
+            raise RunError(f"{name} must return a priority of at least 0 for each error")
+        return priorities
+
+    return apply

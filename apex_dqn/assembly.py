@@ -17,12 +17,13 @@ from apex_actors.evaluator import Evaluator
 from apex_actors.exploration import LadderExploration
 from apex_actors.stacks import FrameStacks
 from apex_core import codec, plugins, seeds
+from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.executors import ImmediateExecutor
 from apex_core.nn.losses import PENALTIES, Loss, QLearningLoss
 from apex_core.nn.networks import QNetwork, uses_bf16
 from apex_core.nn.policy import Policy
-from apex_core.priorities import absolute_error
+from apex_core.priorities import PriorityRule, absolute_error, checked
 from apex_core.replay.client import ShardClient
 from apex_core.replay.writer import ChunkWriter
 from apex_core.seeds import Stream
@@ -33,6 +34,7 @@ from apex_learner.cuda_trainer import CudaTrainer
 from apex_learner.feed import Feed, allocate
 from apex_learner.learner import Learner
 from apex_learner.limiter import RateLimiter
+from apex_learner.pace import Pace
 from apex_learner.publisher import Publisher
 from apex_learner.trainer import Trainer
 
@@ -66,7 +68,7 @@ class Assembly:
                 launch.chunk_spec,
                 config.actor.chunk_steps,
                 config.returns,
-                absolute_error,
+                self._priority_rule(),
                 first_frames,
             ),
             ChunkWriter(self.shards, index, launch.incarnation, *sending),
@@ -82,6 +84,7 @@ class Assembly:
             Policy(launch.policy_info, config.placement.precision),
             self.weight_store,
             seeds.generator(config.seed, Stream.EVALUATOR, launch.incarnation),
+            config.returns,
             math.inf if config.budget.until_score is None else config.budget.until_score,
         )
 
@@ -94,13 +97,11 @@ class Assembly:
             torch.default_generator.manual_seed(config.seed)
             bf16 = uses_bf16(config.placement.precision, device)
             network = QNetwork(launch.spec, config.network, bf16)
+            loss = self._loss()
         if start.policy is not None:
             network.load_state_dict(safetensors.torch.load(start.policy))
-        loss: Loss = QLearningLoss(PENALTIES[config.learner.loss], config.learner.double)
-        if config.learner.custom_loss:
-            loss = plugins.load(config.learner.custom_loss)
         if device.type == "cuda":
-            capture = not (config.learner.custom_loss or config.network.torso)
+            capture = captures_graph(config)
             trainer: Trainer = CudaTrainer(network, loss, config.learner, feed.buffers[0], capture)
         else:
             trainer = Trainer(network, loss, config.learner)
@@ -117,7 +118,7 @@ class Assembly:
             math.inf if config.placement.inline else 1e6 * config.placement.broadcast_mb_per_s,
             self._executor(1),
         )
-        return Learner(feed, trainer, publisher)
+        return Learner(feed, trainer, publisher, Pace(config.learner.max_updates_per_s))
 
     def feed(self, on_gpu: bool) -> Feed:
         launch, config = self.launch, self.launch.config
@@ -132,13 +133,24 @@ class Assembly:
             [allocate(launch.spec.observation, *shape, pinned=on_gpu) for _ in range(buffers)],
             config.returns,
             config.replay.beta,
-            absolute_error,
+            self._priority_rule(),
             self._executor(2 * buffers),
             self._executor(buffers * len(self.shards)),
             seeds.generator(config.seed, Stream.SAMPLER, launch.incarnation),
         )
         feed.expect_writers(self.placement.actors)
         return feed
+
+    def _loss(self) -> Loss:
+        learner = self.launch.config.learner
+        loss: Loss = QLearningLoss(PENALTIES[learner.loss], learner.double)
+        return plugins.bind(learner.custom_loss, learner.loss_args) if learner.custom_loss else loss
+
+    def _priority_rule(self) -> PriorityRule:
+        replay = self.launch.config.replay
+        if path := replay.priority_rule:
+            return checked(plugins.bind(path, replay.priority_args), path)
+        return absolute_error
 
     def _executor(self, threads: int) -> Executor:
         inline = self.launch.config.placement.inline
@@ -147,6 +159,11 @@ class Assembly:
     def _delay(self, seconds: float) -> float:
         """No clock may steer an inline run."""
         return 0 if self.launch.config.placement.inline else seconds
+
+
+def captures_graph(config: Config) -> bool:
+    parts = filter(None, (config.network.torso, config.learner.custom_loss))
+    return all(map(plugins.is_graph_safe, parts))
 
 
 def choose_device(name: str) -> torch.device:

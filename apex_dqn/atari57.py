@@ -65,6 +65,19 @@ RANDOM_AND_HUMAN = {
 }
 
 
+# Five games, and the weights with which they estimate the median of all 57. From Matthew
+# Aitchison's Atari-5 data (MIT).
+ATARI_5 = {
+    "battle_zone": 0.382,
+    "double_dunk": 0.0679,
+    "name_this_game": 0.3108,
+    "phoenix": 0.1241,
+    "qbert": 0.0805,
+}
+
+GAME_SETS = {"atari5": list(ATARI_5), "atari57": list(RANDOM_AND_HUMAN)}
+
+
 def human_normalized(game: str, score: float) -> float | None:
     """In percent: 0 is random play and 100 is the human tester."""
     if game not in RANDOM_AND_HUMAN:

@@ -10,6 +10,7 @@ from apex_core.chunks import ChunkSpec
 from apex_core.config import Config
 from apex_core.policy_file import PolicyInfo
 from apex_core.replay.client import ShardClient
+from apex_core.scalars import Totals
 from apex_core.spec import GameSpec
 from apex_core.weights import WeightStore
 from apex_dqn.access import Access
@@ -74,6 +75,7 @@ class ActorReport(NamedTuple):
     steps: int  # Since its last report.
     episodes: list[Episode]
     weights_update: int | None
+    scalars: Totals
 
 
 class LearnerReport(NamedTuple):
@@ -86,10 +88,12 @@ class LearnerReport(NamedTuple):
     waited_for_actors_s: float = 0  # Both in this incarnation.
     waited_for_replay_s: float = 0
     publish_failure: str | None = None
+    scalars: Totals = {}  # noqa: RUF012
 
 
 class EvaluatorReport(NamedTuple):
     results: list[Evaluated]
+    scalars: Totals
 
 
 Report = ActorReport | LearnerReport | EvaluatorReport

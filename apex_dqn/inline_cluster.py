@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Iterator
 
+from apex_core import scalars
 from apex_core.errors import UsageError
 from apex_core.replay.client import ShardClient
 from apex_core.weights import MemoryWeightStore, WeightStore
@@ -28,7 +29,7 @@ class InlineCluster:
 
     def __init__(self, launch: Launch) -> None:
         settings = launch.config.placement
-        threads = settings.learner_threads or min(usable_cpus(), _MOST_THREADS)
+        threads = settings.learner_threads or min(settings.cpus or usable_cpus(), _MOST_THREADS)
         self.placement = Placement(settings.actors or 1, threads, evaluator_cpus=0)
         self.shards = [
             ShardClient(functools.partial(ShardService().call, launch.run_id), launch.chunk_spec)
@@ -44,6 +45,7 @@ class InlineCluster:
         self._config = launch.config
         self._assembly = Assembly(launch, self.placement, self.shards, self.weight_store)
         self._acting_s = 0.0
+        scalars.collect()  # Whatever this process logged before is not this run's.
 
     def start_roles(self, learner: LearnerStart) -> str:
         self.learner = self._assembly.learner(learner)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from apex_core.config import Config
-from apex_core.errors import RunError, UsageError, unknown
+from apex_core.errors import RunError, UsageError
 from apex_core.memory import in_units
 from apex_core.replay.protocol import ReplayError
 from apex_core.spec import GameSpec
@@ -22,7 +22,7 @@ from apex_dqn.display import Show, display
 from apex_dqn.files import write_json
 from apex_dqn.progress import Counters, Progress, Row
 from apex_dqn.run_folder import RunFolder, default_path
-from apex_dqn.settings import SHORTHANDS, resolve
+from apex_dqn.settings import configure
 from apex_dqn.signals import Stop, StopRequested, stop_on_signals
 from apex_dqn.supervisor import Supervisor
 
@@ -40,7 +40,7 @@ class TrainResult:
 def train(
     game: str | None = None,
     *,
-    config: str | Path | None = None,
+    config: Config | str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     run_dir: str | Path | None = None,
     fresh_replay: bool = False,
@@ -49,21 +49,15 @@ def train(
 ) -> TrainResult:
     """Train on a game, or resume, as `apex train` does.
 
-    `config` is a TOML file, and `settings` overrides it by dotted name: `{"env.games": 64}`.
+    `config` is a `Config` or a TOML file. `settings` overrides it: `{"env.games": 64}`.
     The other keywords are the command's flags: `preset`, `seed`, `protocol`, `frames`, `minutes`,
     `until_score`, `actors`, `shards`, `samples_per_insert`, `device`, `redis`, `ray`, `replay`,
-    `inline`, `init_from`, `fresh_replay`, and `evaluate=False` for `--no-eval`.
+    `inline`, `init_from`, `wandb`, `fresh_replay`, and `evaluate=False` for `--no-eval`.
 
     Raises UsageError for bad input, and RunError if the run fails.
     """
     began = time.monotonic()
-    overrides = dict(settings or {})
-    for name, value in flags.items():
-        if name not in SHORTHANDS:
-            raise unknown("argument", name, SHORTHANDS)
-        if value is not None:
-            overrides[SHORTHANDS[name]] = value
-    resolved = resolve(game, Path(config) if config else None, overrides)
+    resolved = configure(game, config=config, settings=settings, **flags)
     folder = RunFolder(Path(run_dir).expanduser() if run_dir else default_path(resolved))
     spec = preflight.check(resolved, folder.checkpoints)
     keys = access.gather(resolved.placement)
@@ -153,13 +147,15 @@ class _Run:
 
     def _final_evaluation(self) -> float:
         if not self.folder.final_eval.exists():
+            from apex_dqn.playing import Series
             from apex_dqn.scoring import load_policy, score_policy
 
             self._set_state("evaluating")
             episodes = self.config.eval.final_episodes
             _log.info(f"Evaluating the policy on {episodes} new games.")
             policy = load_policy(self.folder.policy, allow_import=True)
-            scores = score_policy(policy, episodes, self.config.seed, self.stop.check)
+            series = Series(episodes=episodes, seed=self.config.seed)
+            scores = score_policy(policy, series, self.stop.check)
             write_json(self.folder.final_eval, asdict(scores))
         mean: float = json.loads(self.folder.final_eval.read_text())["mean"]
         _log.info(f"Final score: {mean:,.1f}. Policy: {self.folder.policy}")

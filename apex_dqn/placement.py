@@ -21,6 +21,8 @@ class Placement(NamedTuple):
     auto_actors: int = 1  # What `--actors auto` comes to.
 
     def with_actor_cpus(self, config: Config, cpus: int) -> "Placement":
+        if config.placement.cpus:
+            cpus = min(cpus, config.placement.cpus - self.learner_threads)
         auto = max(1, min(cpus, config.env.games // _FEWEST_GAMES_PER_ACTOR))
         actors = config.placement.actors or auto
         return self._replace(actors=actors, auto_actors=auto, idle_cpus=max(0, cpus - auto))
@@ -40,6 +42,7 @@ def usable_cpus() -> int:
 
 
 def place(config: Config, cpus: int, learner_on_gpu: bool) -> Placement:
+    cpus = min(cpus, config.placement.cpus or cpus)
     if learner_on_gpu:
         threads, actor_cpus = 1, max(1, cpus - GPU_SIDE_CPUS)
     else:

@@ -1,7 +1,6 @@
 """Plays an evaluation's games on every core. The scores do not depend on how many there are."""
 
 import contextlib
-import json
 import os
 import subprocess
 import sys
@@ -10,75 +9,99 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from apex_actors.evaluation import Evaluation, evaluation_games
+import gymnasium
+from pydantic import BaseModel
+
+from apex_actors.evaluation import Match, evaluation_games
+from apex_actors.games import Games
 from apex_core import seeds
+from apex_core.config import EnvConfig
 from apex_core.errors import RunError
 from apex_core.nn.policy import Policy, policy_file
+from apex_dqn.files import write_whole
 from apex_dqn.placement import usable_cpus
 from apex_dqn.threads import torch_threads
 
-# Always the same games together, since a Q-value's last bits depend on the size of its batch.
-_GROUP_GAMES = 5
+
+class Series(BaseModel):
+    episodes: int
+    seed: int
 
 
-def play(policy: Policy, episodes: int, seed: int, check_stop: Callable[[], None]) -> list[float]:
-    groups = -(-episodes // _GROUP_GAMES)
-    # A Gymnasium environment may be known to this process alone.
-    players = 1 if policy.info.env.protocol == "gymnasium" else min(groups, usable_cpus())
-    with _helpers(policy, episodes, seed, players) as helpers:
-        shares = [_play_share(policy, episodes, seed, 0, players, check_stop)]
-        for helper, file in helpers:
-            while helper.poll() is None:
+def start_match(policy: Policy, game: Games, seed: int, index: int) -> Match:
+    return Match(game, policy.info.eval_epsilon, seeds.generator(seed, seeds.Stream.TEST, index))
+
+
+def play(policy: Policy, series: Series, check_stop: Callable[[], None]) -> list[float]:
+    """Each process claims the next game that is free, so none idles while another has a queue."""
+    helper_count = min(series.episodes, usable_cpus()) - 1 if _is_portable(policy.info.env) else 0
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with _helpers(policy, series, folder, helper_count) as helpers:
+            _play_free_games(policy, series, folder, check_stop)
+            files = [folder / f"{index}.score" for index in range(series.episodes)]
+            while not all(file.exists() for file in files):
                 check_stop()
+                if code := next(filter(None, (helper.poll() for helper in helpers)), None):
+                    raise RunError(f"a process that was playing games exited with {code}")
                 time.sleep(0.02)
-            if helper.returncode:
-                check_stop()
-                raise RunError(f"a process that was playing games exited with {helper.returncode}")
-            shares.append(json.loads(file.read_text()))
-    return [score for group in range(groups) for score in shares[group % players][group // players]]
+            return [float(file.read_text()) for file in files]
 
 
-def _play_share(
-    policy: Policy, episodes: int, seed: int, player: int, players: int, check: Callable[[], None]
-) -> list[list[float]]:
-    games, share = evaluation_games(policy.info.env, min(episodes, _GROUP_GAMES)), []
+def _is_portable(env: EnvConfig) -> bool:
+    """An environment that the caller registered is known to this process alone."""
+    if env.protocol != "gymnasium" or ":" in env.game:
+        return not env.game.startswith("__main__")
+    return str(gymnasium.spec(env.game).entry_point).startswith("gymnasium.")
+
+
+def _play_free_games(
+    policy: Policy, series: Series, folder: Path, check: Callable[[], None]
+) -> None:
+    (game,) = evaluation_games(policy.info.env, 1)
     with torch_threads(1):
-        for first in range(0, episodes, _GROUP_GAMES)[player::players]:
-            random = seeds.generator(seed, seeds.Stream.TEST, first)
-            group = Evaluation(policy, games[: episodes - first], policy.info.eval_epsilon, random)
-            while group.step():
+        for index in range(series.episodes):
+            try:
+                (folder / f"{index}.claim").touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            # One game at a time: a Q-value's last bits depend on the size of its batch.
+            match = start_match(policy, game, series.seed, index)
+            while match.episode is None:
                 check()
-            share.append([episode.score for episode in group.episodes])
-    return share
+                match.step(policy.q_values(match.stacks.observations))
+            write_whole(folder / f"{index}.score", repr(match.episode.score).encode(), False)
 
 
 @contextlib.contextmanager
 def _helpers(
-    policy: Policy, episodes: int, seed: int, players: int
-) -> Iterator[list[tuple[subprocess.Popen[bytes], Path]]]:
+    policy: Policy, series: Series, folder: Path, count: int
+) -> Iterator[list[subprocess.Popen[bytes]]]:
     """Not through multiprocessing, which would run the caller's script again in each."""
-    with contextlib.ExitStack() as stack:
-        folder, helpers = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
+    if (policy.info.network.torso or "").startswith("__main__"):
+        count = 0
+    if count:
         (folder / "policy").write_bytes(policy_file(policy.network.state_dict(), policy.info))
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        for player in range(1, players):
-            arguments = map(str, (folder, os.getpid(), episodes, seed, player, players))
-            command = [sys.executable, "-m", __name__, *arguments]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-Pm", __name__, str(folder), str(os.getpid())]
+    command.append(series.model_dump_json())
+    with contextlib.ExitStack() as stack:
+        helpers = []
+        for _ in range(count):
             helper = subprocess.Popen(command, env=environment, start_new_session=True)
-            helpers.append((stack.enter_context(helper), folder / str(player)))
+            helpers.append(stack.enter_context(helper))
             stack.callback(helper.kill)
         yield helpers
 
 
-def _help(folder: Path, parent: int, episodes: int, seed: int, player: int, players: int) -> None:
+def _help(folder: Path, parent: int, series: Series) -> None:
     def leave_if_orphaned() -> None:
         if os.getppid() != parent:
             sys.exit(1)
 
     policy = Policy.from_file(folder / "policy", allow_import=True)  # The parent has trusted it.
-    share = _play_share(policy, episodes, seed, player, players, leave_if_orphaned)
-    (folder / str(player)).write_text(json.dumps(share))
+    _play_free_games(policy, series, folder, leave_if_orphaned)
 
 
 if __name__ == "__main__":
-    _help(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    _help(Path(sys.argv[1]), int(sys.argv[2]), Series.model_validate_json(sys.argv[3]))

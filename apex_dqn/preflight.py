@@ -3,20 +3,20 @@
 from pathlib import Path
 
 from apex_actors.catalog import make_games
-from apex_core import plugins
 from apex_core.chunks import MAX_RAW_BYTES
 from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.policy_file import read_info
 from apex_core.spec import GameSpec
-from apex_dqn import resources
+from apex_dqn import resources, user_code, wandb_log
 
 
 def check(config: Config, checkpoints: Path) -> GameSpec:
     spec, settings = make_games(config.env, 1).spec, config.placement
     _check_chunk_size(config, spec)
-    for path in filter(None, (config.network.torso, config.learner.custom_loss)):
-        plugins.load(path)
+    user_code.check(config)
+    if settings.wandb:
+        wandb_log.check_installed()
     if config.learner.init_from and not checkpoints.exists():
         _check_first_policy(Path(config.learner.init_from), config, spec)
     if settings.device == "cuda" and not settings.ray:

@@ -2,10 +2,14 @@
 
 from typing import Any
 
+SUMMARIES = {
+    "quick": "The default: the best score soonest on a small machine",
+    "apex": "Horgan et al. 2018: 360 games at once, for a GPU and many CPUs",
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
-    # The best score soonest on a small machine. Its values are the defaults in `Config`.
+    # Its values are the defaults in `Config`.
     "quick": {},
-    # Horgan et al. 2018, "Distributed Prioritized Experience Replay".
     "apex": {
         "env.protocol": "noop",
         "env.games": 360,

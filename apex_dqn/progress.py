@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from apex_actors.episodes import Episode
 from apex_core.config import Config
 from apex_core.replay.replay_pb2 import Status
+from apex_core.scalars import Totals
 from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, Orders, Report, Role
 
 Row = dict[str, Any]
@@ -32,6 +33,8 @@ class Counters(BaseModel):
     wall_s: float = 0
     score: float | None = None
     score_frames: int | None = None
+    eval_q_value: float | None = None
+    eval_return: float | None = None
 
 
 class Progress:
@@ -44,6 +47,8 @@ class Progress:
         self._score, self._score_frames = start.score, start.score_frames
         self._lags: list[int] = []  # Of the actors' reports since the last row.
         self._lag_row: Row = {"policy_lag_updates": None, "policy_lag_max_updates": None}
+        self._scalars: Totals = {}  # Also since the last row.
+        self._predicted, self._obtained = start.eval_q_value, start.eval_return
         self._steps, self._updates, self._restarts = start.steps, start.updates, start.restarts
         self._role_restarts = 0
         self._learner = LearnerReport(updates=start.updates - start.lost_updates)
@@ -63,6 +68,8 @@ class Progress:
             wall_s=self._start.wall_s + time.monotonic() - self._began,
             score=self._score,
             score_frames=self._score_frames,
+            eval_q_value=self._predicted,
+            eval_return=self._obtained,
         )
 
     @property
@@ -85,6 +92,9 @@ class Progress:
     def add(self, report: Report) -> list[Row]:
         """Returns a row for each game that the report finished."""
         rows = []
+        for name, (total, count) in report.scalars.items():
+            before = self._scalars.get(name, (0, 0))
+            self._scalars[name] = before[0] + total, before[1] + count
         match report:
             case ActorReport():
                 self._steps += report.steps
@@ -99,11 +109,12 @@ class Progress:
                 self._updates += report.updates - counted
                 self._learner = report
             case EvaluatorReport():
-                for episodes, frames, policy in report.results:
+                for episodes, frames, policy, predicted, obtained in report.results:
                     rows += _episode_rows(episodes, frames, "eval")
                     if self.winning_policy is None:
                         self._score = statistics.fmean(episode.score for episode in episodes)
                         self._score_frames = frames
+                        self._predicted, self._obtained = predicted, obtained
                         self.winning_policy = policy if self._reaches_target(self._score) else None
         return rows
 
@@ -122,6 +133,8 @@ class Progress:
             "wall_s": round(now.wall_s, 3),
             "score": now.score,
             "score_frames": now.score_frames,
+            "eval_q_value": now.eval_q_value,
+            "eval_return": now.eval_return,
             "train_score": self._train_score(),
             "replay_size": sum(shard.size for shard in shards),
             "replay_bytes": sum(shard.bytes for shard in shards),
@@ -137,6 +150,7 @@ class Progress:
             **rates,
             "progress": round(min(1, self._fraction_done()), 4),
             "seconds_left": self._seconds_left(rates["frames_per_s"]),
+            **self._user_scalars(),
         }
 
     def first_metrics(self) -> Row:
@@ -144,6 +158,11 @@ class Progress:
         row = self.metrics([])
         self._history.clear()
         return row
+
+    def _user_scalars(self) -> Row:
+        means = {f"user/{name}": total / count for name, (total, count) in self._scalars.items()}
+        self._scalars = {}
+        return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
 
     def _lag(self) -> Row:
         if lags := self._lags:

@@ -4,6 +4,7 @@ import torch
 
 from apex_actors.actor import Actor
 from apex_actors.evaluator import Evaluator
+from apex_core import scalars
 from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, SavedLearner
 from apex_learner.learner import Learner
 
@@ -11,12 +12,14 @@ from apex_learner.learner import Learner
 def from_actor(actor: Actor) -> ActorReport:
     episodes, actor.episodes = actor.episodes, []
     steps, actor.reported_steps = actor.steps - actor.reported_steps, actor.steps
-    return ActorReport(steps, episodes, actor.version.update if actor.steps else None)
+    return ActorReport(
+        steps, episodes, actor.version.update if actor.steps else None, scalars.collect()
+    )
 
 
 def from_evaluator(evaluator: Evaluator) -> EvaluatorReport:
     results, evaluator.results = evaluator.results, []
-    return EvaluatorReport(results)
+    return EvaluatorReport(results, scalars.collect())
 
 
 def from_learner(learner: Learner, waited_for_actors_s: float) -> LearnerReport:
@@ -30,6 +33,7 @@ def from_learner(learner: Learner, waited_for_actors_s: float) -> LearnerReport:
         waited_for_actors_s,
         learner.feed.waited_s,
         learner.publisher.failure,
+        scalars.collect(),
     )
 
 

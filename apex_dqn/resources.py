@@ -17,6 +17,7 @@ _TORCH_PROCESS_BYTES = 250e6
 _SHARD_PROCESS_BYTES = 120e6
 _EMULATOR_BYTES = 10**6
 _TYPICAL_TRANSITION_BYTES = 200
+_LARGE_TRANSITION_BYTES = 1500
 _LEARNER_BYTES_PER_PARAMETER = 20  # Three networks and the optimizer's two moments.
 _CHECKPOINTS_AT_ONCE = 3  # Two are kept while a third is written.
 
@@ -36,6 +37,12 @@ def process_bytes(config: Config, spec: GameSpec, actors: int) -> float:
     buffers = stacks * observation.stack * observation.frame_bytes
     weights = parameter_count(config, spec) * (_LEARNER_BYTES_PER_PARAMETER + 4 * actors)
     return processes + games + buffers + weights
+
+
+def generous_bytes(config: Config, spec: GameSpec, actors: int) -> float:
+    """For a whole run, on a game that compresses badly."""
+    transition = min(_LARGE_TRANSITION_BYTES, INDEX_BYTES + 2 * spec.observation.frame_bytes)
+    return process_bytes(config, spec, actors) + _replay_bytes(config, spec, transition)
 
 
 def replay_budget(config: Config, spec: GameSpec) -> int | None:

@@ -12,26 +12,24 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import tomli_w
 from pydantic import BaseModel
 
 from apex_core.config import Config
 from apex_core.errors import UsageError, check_format
 from apex_core.policy_file import POLICY_FILE
-from apex_dqn.access import without_password
 from apex_dqn.files import write_json, write_whole
-from apex_dqn.settings import read_config
+from apex_dqn.settings import read_config, to_toml
 
 FORMAT = 1
 
 _PACKAGES = ("apex-dqn", "ale-py", "grpcio", "gymnasium", "numba", "numpy", "ray", "torch")
 
 
-def default_path(config: Config) -> Path:
+def default_path(config: Config, label: str | None = None) -> Path:
     settings = json.dumps(config.learning_settings() | {"seed": None}, sort_keys=True)
     digest = hashlib.sha256(settings.encode()).hexdigest()[:8]
-    game = re.sub(r"[^\w.-]", "_", config.env.game)
-    return Path("runs", f"{game}-{config.preset}-s{config.seed}-{digest}")
+    name = re.sub(r"[^\w.=,-]", "_", f"{config.env.game}-{label or config.preset}")[:100]
+    return Path("runs", f"{name}-s{config.seed}-{digest}")
 
 
 class Identity(BaseModel):
@@ -74,7 +72,7 @@ class RunFolder:
             else:
                 self._record = Identity(id=secrets.token_hex(8))
                 self._write_identity()
-            self._write_config(config)
+            write_whole(self.config, to_toml(config).encode())
             self.logs.mkdir(exist_ok=True)
             yield
         finally:
@@ -131,11 +129,6 @@ class RunFolder:
                     f"{self.path} holds a run with other learning settings ({', '.join(changes)}); "
                     "restore them, or choose another --run-dir"
                 )
-
-    def _write_config(self, config: Config) -> None:
-        settings = config.model_dump(mode="json")
-        settings["placement"]["redis"] = without_password(settings["placement"]["redis"])
-        write_whole(self.config, tomli_w.dumps(settings).encode())
 
 
 def _commit() -> str | None:

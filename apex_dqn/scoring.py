@@ -5,18 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from apex_actors import catalog
 from apex_core.errors import UsageError
 from apex_core.nn.policy import Policy, untrusted
 from apex_core.policy_file import POLICY_FILE
+from apex_dqn import intervals
 from apex_dqn.atari57 import human_normalized
-from apex_dqn.playing import play
+from apex_dqn.playing import Series, play
 
 
 @dataclass(frozen=True)
 class Scores:
     game: str
     mean: float
+    interval: list[float] | None  # 95%, for the mean; by the bootstrap, from two games up.
     scores: list[float]
     human_normalized: float | None  # In percent, for the 57 standard games.
     protocol: str
@@ -40,10 +44,19 @@ def evaluate(
     """Play whole games with a saved policy: under its training protocol, unless one is given."""
     if episodes < 1 or seed < 0:
         raise UsageError("episodes must be at least 1, and the seed at least 0")
+    return score_policy(
+        load_player(path, protocol, allow_import), Series(episodes=episodes, seed=seed)
+    )
+
+
+def load_player(path: str | Path, protocol: str | None, allow_import: bool) -> Policy:
+    """A policy whose game is about to be started, which takes more trust and more checks."""
     policy = load_policy(path, allow_import)
     env = policy.info.env
     if ":" in env.game and not allow_import:
         raise untrusted(Path(path), env.game)
+    if env.args and not allow_import:  # They could name any file, or any size.
+        raise UsageError(f"{path} would give its game arguments; pass --allow-import to trust it")
     game, implied = catalog.resolve(env.game)
     if (
         game != env.game
@@ -56,13 +69,16 @@ def evaluate(
             raise UsageError(f"{env.game} cannot be played under the protocol {protocol!r}")
         env = env.model_copy(update={"protocol": protocol})
         policy.info = policy.info.model_copy(update={"env": env})
-    return score_policy(policy, episodes, seed)
+    return policy
 
 
 def score_policy(
-    policy: Policy, episodes: int, seed: int, check_stop: Callable[[], None] = lambda: None
+    policy: Policy, series: Series, check_stop: Callable[[], None] = lambda: None
 ) -> Scores:
-    info, scores = policy.info, play(policy, episodes, seed, check_stop)
+    info, scores = policy.info, play(policy, series, check_stop)
     mean, env = statistics.fmean(scores), info.env
     normalized = human_normalized(env.game, mean)
-    return Scores(env.game, mean, scores, normalized, env.protocol, info.eval_epsilon, info.frames)
+    interval = intervals.of_mean(np.array(scores)).tolist() if len(scores) > 1 else None
+    return Scores(
+        env.game, mean, interval, scores, normalized, env.protocol, info.eval_epsilon, info.frames
+    )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from apex_dqn import resources, scaling
+from apex_dqn import resources, scaling, user_code
 from apex_dqn.checkpoints import Checkpoints
 from apex_dqn.cluster import (
     Cluster,
@@ -28,6 +28,7 @@ from apex_dqn.records import Records
 from apex_dqn.replay_keeper import ReplayKeeper
 from apex_dqn.run_folder import RunFolder
 from apex_dqn.signals import Stop
+from apex_dqn.wandb_log import WandbLog
 
 _POLICY_PERIOD_S = 20
 _REPLAY_PERIOD_S = 1
@@ -59,7 +60,11 @@ class Supervisor:
 
     def _start(self, stack: contextlib.ExitStack) -> None:
         config, spec = self.launch.config, self.launch.spec
-        # Entered first, so that it waits for its jobs only once the shards have gone.
+        self._wandb = None
+        if config.placement.wandb:
+            self._wandb = WandbLog(config, self.launch.run_id, self.folder.path)
+            stack.callback(self._wandb.close)
+        # Entered before the cluster, so that it waits for its jobs only once the shards have gone.
         executor = stack.enter_context(ThreadPoolExecutor(2 * config.placement.shard_count))
         cluster = self._cluster = self._start_cluster(stack)
         self._replay = ReplayKeeper(
@@ -96,7 +101,8 @@ class Supervisor:
 
         from apex_dqn.on_ray.start import running_ray
 
-        stack.enter_context(running_ray(placement.ray, self.folder.logs))
+        modules = user_code.files_to_send(self.launch.config)
+        stack.enter_context(running_ray(placement.ray, self.folder.logs, modules))
         from apex_dqn.on_ray.cluster import RayCluster
 
         recovery = Recovery(self._next_launch, self._learner_start)
@@ -146,6 +152,8 @@ class Supervisor:
         roles = [self._replay.amend(role) for role in self._cluster.roles]
         row = self.progress.metrics(shards, roles)
         self._records.add_metrics(row)
+        if self._wandb:
+            self._wandb.add(row)
         self._notices.check(row)
         self.announce(row, roles)
         return row

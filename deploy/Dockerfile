@@ -22,7 +22,7 @@ RUN python3 -c "import tomllib; \
 print(*tomllib.load(open('/src/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
     | PIP_NO_INDEX=${OFFLINE} ${PIP} -r /dev/stdin
 COPY . /src
-RUN PIP_NO_INDEX=${OFFLINE} ${PIP} "/src[${EXTRAS}]" \
+RUN PIP_NO_INDEX=${OFFLINE} ${PIP} "/src${EXTRAS:+[$EXTRAS]}" \
     && install /src/deploy/entrypoint /usr/local/bin/entrypoint \
     && useradd --uid 1000 --non-unique --home-dir /home/apex apex \
     && install -d -o 1000 /home/apex /work \

@@ -90,8 +90,8 @@ def network(count, round_trip_s=None):
             switch.shell(f"{script}ip link set eth{i} netns {host.pid}")
             host.path("/tmp/hosts").write_text(names)
             host.shell(
-                f"ip link set eth{i} name eth0 mtu {_MTU} up; ip address add {host.ip}/24 dev eth0; "
-                "mount --bind /tmp/hosts /etc/hosts"
+                f"ip link set eth{i} name eth0 mtu {_MTU} up; "
+                f"ip address add {host.ip}/24 dev eth0; mount --bind /tmp/hosts /etc/hosts"
             )
         yield switch, hosts
 

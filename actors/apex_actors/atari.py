@@ -6,7 +6,7 @@ import ale_py
 import ale_py.roms
 import numpy as np
 
-from apex_actors.games import Outcome, step_flags
+from apex_actors.games import Camera, Outcome, step_flags
 from apex_actors.screen import SIDE, Screen
 from apex_core.arrays import Array
 from apex_core.config import EnvConfig
@@ -21,9 +21,12 @@ ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 class AtariGames:
-    def __init__(self, config: EnvConfig, count: int) -> None:
-        self._config = config
+    frames_per_s = 60.0
+
+    def __init__(self, config: EnvConfig, count: int, camera: Camera | None = None) -> None:
+        self._config, self._camera = config, camera
         self._moves = _minimal_actions(config.game)
+        self.action_names = [move.name for move in self._moves]
         self._most_steps = -(-config.max_episode_frames // _FRAMES_PER_STEP)
         self._steps = np.zeros(count, np.int64)
         self._lives = np.zeros(count, np.int64)
@@ -32,7 +35,7 @@ class AtariGames:
         )
 
     def reset(self, seeds: Array) -> Array:
-        self._consoles = [_Console(self._config, int(seed)) for seed in seeds]
+        self._consoles = [_Console(self._config, int(seed), self._camera) for seed in seeds]
         return self._restart(np.arange(len(seeds)))
 
     def step(self, actions: Array) -> Outcome:
@@ -57,11 +60,14 @@ class AtariGames:
 
 
 class _Console:
-    def __init__(self, config: EnvConfig, seed: int) -> None:
+    def __init__(self, config: EnvConfig, seed: int, camera: Camera | None) -> None:
         self._sticky = config.protocol == "sticky"
         self._ale = _load(config.game, seed, _STICKINESS if self._sticky else 0.0)
         self._random = np.random.default_rng(seed)
         self.screen = Screen(self._ale)
+        self._act = (
+            functools.partial(_act_on_camera, self._ale, camera) if camera else self._ale.act
+        )
 
     def restart(self) -> int:
         """Start a new game. Returns the lives that it starts with."""
@@ -75,13 +81,19 @@ class _Console:
 
     def step(self, move: ale_py.Action) -> tuple[int, int, bool]:
         """Returns the reward, the lives left and whether the game is over."""
-        ale, screen = self._ale, self.screen
-        reward = ale.act(move) + ale.act(move) + ale.act(move)  # Past the end, these do nothing.
+        ale, act, screen = self._ale, self._act, self.screen
+        reward = act(move) + act(move) + act(move)  # Past the end, these do nothing.
         screen.capture(0)
-        reward += ale.act(move)
+        reward += act(move)
         screen.capture(1)
         screen.render()
         return reward, ale.lives(), ale.game_over()
+
+
+def _act_on_camera(ale: ale_py.ALEInterface, camera: Camera, move: ale_py.Action) -> int:
+    reward: int = ale.act(move)
+    camera(ale.getScreenRGB())
+    return reward
 
 
 def _load(game: str, seed: int, stickiness: float) -> ale_py.ALEInterface:

@@ -8,8 +8,8 @@ import gymnasium
 from ale_py.registration import rom_id_to_name
 
 from apex_actors.atari import AtariGames
-from apex_actors.games import Games
-from apex_actors.gymnasium_games import GymnasiumGames
+from apex_actors.games import Camera, Games
+from apex_actors.gymnasium_games import GymnasiumGames, names_a_class
 from apex_core.config import EnvConfig
 from apex_core.errors import UsageError, unknown
 
@@ -37,6 +37,8 @@ def resolve(name: str) -> GameName:
             importlib.import_module(module)
         except (ImportError, ValueError) as error:
             raise UsageError(f"cannot import {module!r} for {name}: {error}") from None
+        if names_a_class(name):
+            return GameName(name, "gymnasium")
     specs = {known.lower(): spec for known, spec in gymnasium.registry.items()}
     if (spec := gymnasium.registry.get(env_id) or specs.get(env_id.lower())) is None:
         raise unknown("game", env_id, [*roms.values(), *gymnasium.registry])
@@ -52,12 +54,16 @@ def resolve(name: str) -> GameName:
     return GameName(rom, "sticky" if spec.kwargs["repeat_action_probability"] else "noop")
 
 
-def make_games(config: EnvConfig, count: int) -> Games:
+def make_games(config: EnvConfig, count: int, camera: Camera | None = None) -> Games:
     if config.protocol != "gymnasium":
-        return AtariGames(config, count)
+        return AtariGames(config, count, camera)
     try:
-        return GymnasiumGames(config, count)
-    except (gymnasium.error.Error, ImportError) as error:
+        return GymnasiumGames(config, count, camera)
+    except gymnasium.error.UnregisteredEnv as error:
+        raise UsageError(
+            f"{config.game} is not registered in every process; name it as module:{config.game}"
+        ) from error
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise UsageError(f"cannot start {config.game}: {error}") from error
 
 

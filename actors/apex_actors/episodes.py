@@ -20,21 +20,23 @@ class Evaluated(NamedTuple):
     episodes: list[Episode]
     frames: int  # Of training, when these weights were published.
     policy: bytes
+    predicted: float  # The mean Q-value of the actions taken.
+    obtained: float  # The mean of the discounted returns that followed them.
 
 
 class Scoreboard:
     def __init__(self, games: int) -> None:
-        self._scores = np.zeros(games)
+        self.scores = np.zeros(games)
         self._lengths = np.zeros(games, np.int64)
 
     def add(self, outcome: Outcome, epsilons: Array) -> list[Episode]:
         """Count one step. Returns the games that it ended."""
-        self._scores += outcome.rewards
+        self.scores += outcome.rewards
         self._lengths += 1
         episodes = []
         for row in outcome.ended:
-            score, length = float(self._scores[row]), int(self._lengths[row])
+            score, length = float(self.scores[row]), int(self._lengths[row])
             truncated = bool(outcome.flags[row] & TRUNCATED)
             episodes.append(Episode(score, length, truncated, float(epsilons[row])))
-            self._scores[row] = self._lengths[row] = 0
+            self.scores[row] = self._lengths[row] = 0
         return episodes

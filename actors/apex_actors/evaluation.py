@@ -7,22 +7,23 @@ import numpy as np
 from apex_actors.catalog import make_games
 from apex_actors.episodes import Episode, Scoreboard
 from apex_actors.exploration import epsilon_greedy
-from apex_actors.games import Games
+from apex_actors.games import Camera, Games
 from apex_actors.stacks import FrameStacks
 from apex_core.arrays import Array
-from apex_core.config import EnvConfig
+from apex_core.config import EnvConfig, ReturnsConfig
 from apex_core.nn.policy import Policy
+from apex_core.returns import fold
 
 MAX_EPISODE_FRAMES = 108_000  # Thirty minutes of play.
 
 
-def evaluation_games(config: EnvConfig, count: int) -> list[Games]:
+def evaluation_games(config: EnvConfig, count: int, camera: Camera | None = None) -> list[Games]:
     """One emulator each, so that a finished game costs nothing while a long one plays on."""
     config = config.model_copy(update={"max_episode_frames": MAX_EPISODE_FRAMES})
-    return [make_games(config, 1) for _ in range(count)]
+    return [make_games(config, 1, camera) for _ in range(count)]
 
 
-class _Match:
+class Match:
     """One game, from its seed to its end."""
 
     def __init__(self, game: Games, epsilon: float, random: np.random.Generator) -> None:
@@ -30,14 +31,35 @@ class _Match:
         self._epsilons = np.array([epsilon])
         self._random = random
         self._scoreboard = Scoreboard(1)
+        self._steps: list[tuple[float, float, int]] = []
         first_frames = game.reset(random.integers(2**31, size=1))
         self.stacks = FrameStacks(game.spec.observation, first_frames)
-        self.episodes: list[Episode] = []
+        self.episode: Episode | None = None
 
-    def step(self, q_values: Array) -> None:
-        outcome = self._game.step(epsilon_greedy(q_values, self._epsilons, self._random))
+    @property
+    def score(self) -> float:
+        return self.episode.score if self.episode else float(self._scoreboard.scores[0])
+
+    def step(self, q_values: Array) -> int:
+        """Returns the action taken. `q_values` is [1, actions]."""
+        actions = epsilon_greedy(q_values, self._epsilons, self._random)
+        outcome = self._game.step(actions)
         self.stacks.push(outcome.frames)
-        self.episodes = self._scoreboard.add(outcome, self._epsilons)
+        self._steps.append((q_values[0, actions[0]], outcome.rewards[0], outcome.flags[0]))
+        self.episode = next(iter(self._scoreboard.add(outcome, self._epsilons)), None)
+        return int(actions[0])
+
+    def values_and_returns(self, config: ReturnsConfig) -> Array:
+        """For each step [steps, 2]: its Q-value, and the return that the value was to predict.
+
+        A game that was cut off is taken to have gone on as its last value said.
+        """
+        steps = np.array(self._steps, [("value", "f4"), ("reward", "f4"), ("flags", "u1")])
+        rewards, discounts = fold(steps[:, None], config)
+        returns, later = np.empty(len(steps)), float(steps["value"][-1])
+        for step in reversed(range(len(steps))):
+            returns[step] = later = rewards[step] + discounts[step] * later
+        return np.column_stack([steps["value"], returns])
 
 
 class Evaluation:
@@ -48,11 +70,11 @@ class Evaluation:
     ) -> None:
         self._policy = policy
         streams = random.spawn(len(games))
-        self._matches = [_Match(g, epsilon, s) for g, s in zip(games, streams, strict=True)]
+        self.matches = [Match(g, epsilon, s) for g, s in zip(games, streams, strict=True)]
 
     def step(self) -> int:
         """Play a step of every unfinished game. Returns how many there were."""
-        live = [match for match in self._matches if not match.episodes]
+        live = [match for match in self.matches if match.episode is None]
         if live:
             observations = np.concatenate([match.stacks.observations for match in live])
             for match, q_values in zip(live, self._policy.q_values(observations), strict=True):
@@ -61,4 +83,4 @@ class Evaluation:
 
     @property
     def episodes(self) -> list[Episode]:
-        return [episode for match in self._matches for episode in match.episodes]
+        return [match.episode for match in self.matches if match.episode]

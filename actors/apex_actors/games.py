@@ -1,5 +1,6 @@
 """A batch of games that are stepped together and start again by themselves."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from apex_core.arrays import Array
 from apex_core.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
 from apex_core.spec import GameSpec
+
+Camera = Callable[[Array], None]  # Is given every frame, in colour.
 
 
 class Outcome(NamedTuple):
@@ -21,6 +24,8 @@ class Outcome(NamedTuple):
 
 class Games(Protocol):
     spec: GameSpec
+    action_names: list[str]
+    frames_per_s: float  # When it is watched.
 
     def reset(self, seeds: Array) -> Array:
         """Start every game. Returns the first frames."""

@@ -104,7 +104,7 @@ class QNetwork(nn.Module):
         units, features = config.hidden_units, config.features
         built_in = ConvTorso if spec.observation.is_image else MlpTorso
         torso = plugins.load(config.torso) if config.torso else built_in
-        self.torso: nn.Module = torso(spec.observation, config, features)
+        self.torso: nn.Module = torso(spec.observation, config, features, **config.torso_args)
         self.norm = nn.LayerNorm(features) if config.layer_norm else nn.Identity()
         self.head = (nn.Linear if config.dueling == "off" else DuelingHead)(units, spec.actions)
         # Pixels are exact in bf16. Other observations are not, and an MLP is cheap anyway.

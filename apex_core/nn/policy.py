@@ -56,7 +56,8 @@ class Policy:
         if observations.shape[1:] != (spec.stack, *spec.shape):
             expected = ", ".join(map(str, (spec.stack, *spec.shape)))
             raise ValueError(f"observations must be [batch, {expected}], not {observations.shape}")
-        slices = torch.from_numpy(observations).tensor_split(-(-len(observations) // _SLICE))
+        batch = torch.from_numpy(observations)
+        slices = batch.tensor_split(-(-len(batch) // _SLICE)) if len(batch) > _SLICE else [batch]
         return np.concatenate([self.network(part).numpy() for part in slices])
 
     def act(self, observations: Array) -> Array:

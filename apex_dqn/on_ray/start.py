@@ -11,9 +11,10 @@ import secrets
 import shutil
 import signal
 import site
+import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ _PRIVATE = ROLE_FRIENDLY | {
 
 
 @contextlib.contextmanager
-def running_ray(address: str | None, logs: Path) -> Iterator[None]:
+def running_ray(address: str | None, logs: Path, modules: Sequence[str] = ()) -> Iterator[None]:
+    """`modules` are files and folders of Python that a cluster's other nodes may not have."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment(QUIET_RAY | ({} if address else _PRIVATE)))
         import ray
@@ -48,9 +50,12 @@ def running_ray(address: str | None, logs: Path) -> Iterator[None]:
         if address:
             stack.callback(ray.shutdown)
             try:
-                _init(address=address)
+                _init(
+                    address=address, runtime_env={"py_modules": list(modules)} if modules else None
+                )
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-                raise UsageError(f"cannot join Ray at {address}: {error}") from None
+                hint = "this machine must be one of its nodes"
+                raise UsageError(f"cannot join Ray at {address} ({hint}): {error}") from error
         else:
             # In /tmp, since Ray's socket paths must stay under 108 bytes.
             temporary = tempfile.TemporaryDirectory("", "apex-", "/tmp", ignore_cleanup_errors=True)
@@ -64,6 +69,13 @@ def running_ray(address: str | None, logs: Path) -> Iterator[None]:
                 stack.enter_context(reaper(folder, rays))
             stack.callback(_shut_down, rays)
         yield
+
+
+def free_resources(address: str, logs: Path) -> dict[str, float]:
+    with running_ray(address, logs):
+        import ray
+
+        return dict(ray.available_resources())
 
 
 def _shut_down(processes: set[psutil.Process]) -> None:
@@ -102,7 +114,7 @@ def _start_private(folder: Path) -> None:
             "Ray was imported before training began, and would listen on every interface; "
             "import it later, or set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0"
         )
-    with _environment(private_home(folder)):
+    with _environment(private_home(folder) | {"PYTHONPATH": os.pathsep.join(sys.path)}):
         _init(
             address="local",
             num_cpus=usable_cpus(),

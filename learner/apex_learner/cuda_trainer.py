@@ -16,7 +16,7 @@ _WARM_UP_STEPS = 3
 class CudaTrainer(Trainer):
     """`example` is a buffer like those that `upload` will be given, which should be pinned.
 
-    A graph would freeze any Python state in a user's code, so that runs with `capture` off.
+    A graph would freeze any Python state in a user's code, so `capture` may be turned off.
     """
 
     def __init__(

@@ -9,6 +9,7 @@ import torch
 
 from apex_core.arrays import Array
 from apex_learner.feed import Feed
+from apex_learner.pace import Pace
 from apex_learner.publisher import Publisher
 from apex_learner.trainer import Download, Trainer
 
@@ -18,6 +19,7 @@ class Learner:
     feed: Feed
     trainer: Trainer
     publisher: Publisher
+    pace: Pace
 
     frames: int = 0  # The run's count, which only labels the published weights.
     loss: float | None = None  # Means over the last fetch.
@@ -28,7 +30,7 @@ class Learner:
         self._steps = self._loop()
 
     def step(self) -> bool:
-        """Make one update. Returns False if it must wait for the limiter or for replay."""
+        """Make one update. Returns False if it must wait for the limiter, replay or its pace."""
         return next(self._steps)
 
     def _loop(self) -> Iterator[bool]:
@@ -41,6 +43,8 @@ class Learner:
 
             outputs = []
             for batch in self.trainer.upload(fetch.batches):
+                while not self.pace.take():
+                    yield False
                 outputs.append(self.trainer.update(batch))
                 self.publisher.publish_if_due(self.frames)
                 yield True

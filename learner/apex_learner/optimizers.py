@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from apex_core.config import LearnerConfig
 from apex_core.nn.networks import ConvTorso, QNetwork
@@ -44,13 +44,14 @@ class CentredRMSProp(torch.optim.Optimizer):
         torch._foreach_addcmul_(parameters, gradients, scales, -1)
 
 
-def parameter_groups(network: QNetwork, config: LearnerConfig) -> list[Group]:
+def parameter_groups(network: QNetwork, loss: nn.Module, config: LearnerConfig) -> list[Group]:
     """Each group's step size is `rate` times the schedule's.
 
     Adam moves every weight by about the same amount. A convolution has few inputs and so large
     weights, and at the rate that suits the wide linear layer it would stay much as it began.
     """
-    rates: dict[Tensor, float] = dict.fromkeys(network.parameters(), 1.0)
+    trained = (p for p in (*network.parameters(), *loss.parameters()) if p.requires_grad)
+    rates: dict[Tensor, float] = dict.fromkeys(trained, 1.0)
     if isinstance(network.torso, ConvTorso):
         for layer, rate in zip(network.torso.convolutions, config.conv_rates, strict=True):
             rates |= dict.fromkeys(layer.parameters(), rate)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from apex_core.config import LearnerConfig
 from apex_core.nn.losses import Batch, Loss
@@ -27,8 +27,12 @@ class Trainer:
         self.updates = 0
         self._loss = loss
         self._config = config
+        # A loss that is a module may have weights and buffers of its own, which are kept too.
+        self._loss_module = loss if isinstance(loss, nn.Module) else nn.Module()
+        self._loss_module.to(next(network.parameters()).device)
         self._parameters: list[Tensor] = list(network.parameters())
-        self._optimizer = make_optimizer(config, parameter_groups(network, config))
+        groups = parameter_groups(network, self._loss_module, config)
+        self._optimizer = make_optimizer(config, groups)
 
     def update(self, batch: Batch) -> Tensor:
         """Learn from one batch. Returns a `LossOutput`'s three fields as rows [3, batch]."""
@@ -38,6 +42,8 @@ class Trainer:
                 network.load_state_dict(self.online.state_dict())
         for group in self._optimizer.param_groups:
             group["lr"].fill_(group["rate"] * learning_rate(self._config, self.updates))
+        if schedule := getattr(self._loss, "schedule", None):
+            schedule(self.updates)
         output = self._descend(batch)
         self.updates += 1
         if self.updates % self._config.target_period_updates == 0:
@@ -81,7 +87,9 @@ class Trainer:
         state = self.online.state_dict(prefix="online.") | self.target.state_dict(prefix="target.")
         if self.policy is not self.online:
             state |= self.policy.state_dict(prefix="policy.")
-        for name, parameter in self.online.named_parameters():
-            for key, tensor in self._optimizer.state[parameter].items():
+        state |= self._loss_module.state_dict(prefix="loss.")
+        named = (*self.online.named_parameters(), *self._loss_module.named_parameters("loss"))
+        for name, parameter in named:
+            for key, tensor in self._optimizer.state.get(parameter, {}).items():
                 state[f"optimizer.{name}.{key}"] = tensor
         return state

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from apex_actors.evaluation import Evaluation, evaluation_games
+from apex_actors.evaluation import Evaluation, Match, evaluation_games
 from apex_actors.evaluator import Evaluator
+from apex_core.config import ReturnsConfig
 from apex_core.nn.policy import Policy, policy_file
 from apex_core.weights import MemoryWeightStore, Version, Weights
 from tests.support import make_launch
@@ -43,7 +44,9 @@ def test_a_policy_that_never_fires_ends_at_the_frame_cap():
 def test_an_evaluation_keeps_its_weights_and_confirms_a_target(target, episodes):
     info, store = make_launch().policy_info, MemoryWeightStore()
     games = evaluation_games(info.env, 2)
-    evaluator = Evaluator(games, Policy(info), store, np.random.default_rng(0), target)
+    evaluator = Evaluator(
+        games, Policy(info), store, np.random.default_rng(0), ReturnsConfig(), target
+    )
     assert not evaluator.step()
     first = always(0, info.model_copy(update={"frames": 123}))
     store.publish(Weights(Version(1, 1), first))
@@ -52,5 +55,15 @@ def test_an_evaluation_keeps_its_weights_and_confirms_a_target(target, episodes)
     while not evaluator.results:
         assert evaluator.policy.act(np.zeros((1, 1, 4), np.float32)) == [0]
         evaluator.step()
-    assert evaluator.results[0][1:] == (123, first)
+    assert evaluator.results[0][1:3] == (123, first)
     assert len(evaluator.results[0].episodes) == episodes
+
+
+@pytest.mark.parametrize(("game", "returns"), [("OneStep", [0.5]), ("Endless", [1.5, 2, 3, 5])])
+def test_values_are_set_against_discounted_returns(game, returns):
+    (games,) = evaluation_games(make_launch(f"tests.toy_envs:{game}-v0").config.env, 1)
+    match = Match(games, 0, np.random.default_rng(0))
+    while match.episode is None:
+        match.step(np.array([[-1, 9]]))
+    pairs = match.values_and_returns(ReturnsConfig(gamma=0.5))
+    assert pairs.tolist() == [[9, each] for each in returns]

@@ -98,6 +98,11 @@ def test_the_stack_trains_heals_scales_and_resumes(compose, tmp_path):
     output_of(apex("scale", folder, "--actors=1"))
     advances(lambda row: row["actors"] == 1)
 
+    kill_inside(compose("ps", "--quiet", "head").strip())
+    started = json.loads((folder / "run.json").read_text())["starts"]
+    wait_until(lambda: json.loads((folder / "run.json").read_text())["starts"] != started, 300)
+    advances(lambda row: row["actors"] == 3)
+
     compose("down")
     stopped, rows = read_status(), read_rows(folder / "metrics.jsonl")
     assert stopped["state"] == "preempted"

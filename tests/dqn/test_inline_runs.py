@@ -134,6 +134,7 @@ SWITCHES = {
     "replay.learning_starts_steps": 600,
     "replay.alpha": 0,
     "replay.beta": 1,
+    "replay.priority_rule": "numpy:square",
     "replay.samples_per_insert": 2,
     "learner.batch_size": 16,
     "learner.fetch_batches": 1,
@@ -190,7 +191,14 @@ def test_the_evaluation_settings_change_the_evaluations(tmp_path):
     rows = [row for row in read_rows(tmp_path / "episodes.jsonl") if row["source"] == "eval"]
     assert [row["frames"] for row in rows].count(rows[0]["frames"]) == 3
 
-    tested = {*SWITCHES, *ATARI_SWITCHES, *settings, "learner.init_from"}
+    tested = {
+        *SWITCHES,
+        *ATARI_SWITCHES,
+        *settings,
+        "learner.init_from",
+        "learner.max_updates_per_s",
+    }
+    tested |= {"env.args", "network.torso_args", "replay.priority_args", "learner.loss_args"}
     assert tested == set(Config().learning_settings()), "each new setting needs a test"
 
 
@@ -203,3 +211,6 @@ def test_scores_do_not_depend_on_the_number_of_cores(tmp_path, monkeypatch):
     assert scores[0] == scores[1]
     assert len(scores[0]) == 11
     assert scores[0][:5] != scores[0][5:10]
+    first = apex_dqn.evaluate(tmp_path, episodes=3)
+    assert first.scores == scores[0][:3]
+    assert min(first.scores) <= first.interval[0] < first.mean < first.interval[1]

@@ -2,10 +2,14 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 from apex_core.errors import UsageError
+from apex_dqn.access import without_password
+from apex_dqn.cli import app
 from apex_dqn.placement import place
-from apex_dqn.run_folder import default_path, without_password
+from apex_dqn.presets import PRESETS
+from apex_dqn.run_folder import default_path
 from apex_dqn.settings import parse_assignment, resolve
 from docs import write_configuration
 
@@ -115,3 +119,33 @@ def test_counts_follow_the_cpus_and_the_device():
 def test_the_configuration_reference_is_current():
     page = write_configuration.PAGE.read_text(encoding="utf-8")
     assert page == write_configuration.render(), "run `make format`"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"[returns]\nn_step = 0", r"é.toml: returns.n_step = 0: it should be greater"),
+        (b"[returns]\nnstep = 1", r"é.toml: unknown setting 'returns.nstep'"),
+        (b'[learner]\ninit_from = "C:\\Users"', r"é.toml is not TOML .*line 2"),
+        ("seed = 1".encode("utf-16"), r"é.toml is not TOML in UTF-8"),
+    ],
+)
+def test_a_mistake_in_a_file_names_the_file(tmp_path, text, message):
+    (tmp_path / "é.toml").write_bytes(text)
+    with pytest.raises(UsageError, match=message):
+        resolve("pong", tmp_path / "é.toml", {})
+
+
+def test_the_listings_name_what_train_takes(tmp_path):
+    def run(*arguments):
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).output
+
+    games = dict(line.partition(" ")[::2] for line in run("games").splitlines())
+    assert (games["qbert"].split(), sum("atari57" in sets for sets in games.values())) == (
+        ["atari5", "atari57"],
+        57,
+    )
+    assert [line.split()[0] for line in run("presets").splitlines()] == list(PRESETS)
+    (tmp_path / "c.toml").write_text(run("config", "QBERT", "--preset=APEX", "--set=seed=4"))
+    expected = resolve("qbert", None, {"preset": "apex", "seed": 4})
+    assert resolve(None, tmp_path / "c.toml", {}) == expected

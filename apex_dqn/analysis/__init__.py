@@ -1,0 +1,1 @@
+"""`apex report`: from run folders to figures, tables and a page."""

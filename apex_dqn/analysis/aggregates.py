@@ -1,0 +1,60 @@
+"""One number for many games, from human-normalised scores in percent (Agarwal et al. 2021).
+
+Each statistic takes an array [..., seeds] for each game. Every game counts the same, however many
+seeds it has.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from apex_core.arrays import Array
+from apex_dqn import intervals
+from apex_dqn.atari57 import ATARI_5
+
+Statistic = Callable[[Sequence[Array]], Array]
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None  # Unknown where no game has two seeds.
+    high: float | None
+
+
+def median(games: Sequence[Array]) -> Array:
+    """Of the games' means."""
+    result: Array = np.median([seeds.mean(-1) for seeds in games], axis=0)
+    return result
+
+
+def interquartile_mean(games: Sequence[Array]) -> Array:
+    """The mean of the middle half of all runs. A run on a quartile counts in part."""
+    scores = np.concatenate(games, -1)
+    weights = np.concatenate([np.full(g.shape[-1], 1 / g.shape[-1] / len(games)) for g in games])
+    order = scores.argsort(-1)
+    inside = np.diff(weights[order].cumsum(-1).clip(0.25, 0.75), prepend=0.25)
+    result: Array = 2 * (inside * np.take_along_axis(scores, order, -1)).sum(-1)
+    return result
+
+
+def atari_5(games: Sequence[Array]) -> Array:
+    """An estimate of the median of all 57, from the five in the order of ATARI_5."""
+    logarithms = np.log10(1 + np.maximum([seeds.mean(-1) for seeds in games], 0))
+    result: Array = 10 ** np.tensordot(list(ATARI_5.values()), logarithms, 1) - 1
+    return result
+
+
+def estimate(statistic: Statistic, games: Sequence[Array]) -> Estimate:
+    has_spread = any(len(seeds) > 1 for seeds in games)
+    low, high = intervals.stratified(games, statistic).tolist() if has_spread else (None, None)
+    return Estimate(float(statistic(games)), low, high)
+
+
+def summarise(scores: Mapping[str, Array]) -> dict[str, Estimate | None]:
+    five = [scores[game] for game in ATARI_5 if game in scores]
+    return {
+        "median": estimate(median, list(scores.values())),
+        "IQM": estimate(interquartile_mean, list(scores.values())),
+        "Atari-5": estimate(atari_5, five) if len(five) == len(ATARI_5) else None,
+    }

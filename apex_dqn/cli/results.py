@@ -1,0 +1,90 @@
+"""The commands for what runs have left: their policies and their records."""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apex_dqn.cli.options import AllowImport, Json, PolicyPath, Protocol, Seed, option
+
+
+def evaluate(
+    path: PolicyPath,
+    episodes: Annotated[int, typer.Option(metavar="N", help="Games to play.")] = 30,
+    seed: Seed = 0,
+    protocol: Protocol = None,
+    allow_import: AllowImport = False,
+    as_json: Json = False,
+) -> None:
+    """Score a policy on whole games."""
+    from apex_dqn import scoring
+
+    result = scoring.evaluate(path, episodes, seed, protocol, allow_import)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result)))
+        return
+    print(f"{result.game} ({result.protocol}), trained for {result.frames:,} frames")
+    print("Scores:", *(f"{score:.10g}" for score in result.scores))
+    interval = (
+        " (95% interval {:,.2f} to {:,.2f})".format(*result.interval) if result.interval else ""
+    )
+    print(f"Mean of {episodes}: {result.mean:,.2f}{interval}")
+    if result.human_normalized is not None:
+        print(f"Human-normalised: {result.human_normalized:.0f}%")
+
+
+def watch(
+    path: PolicyPath,
+    out: Annotated[Path, option("FILE", "An .mp4 or a .gif; by default, game.mp4.")] = Path(
+        "game.mp4"
+    ),
+    q_values: Annotated[bool, typer.Option("--q-values", help="Show them beside it.")] = False,
+    seconds: Annotated[float, option("S", "Film only this much of the game.")] = math.inf,
+    seed: Seed = 0,
+    protocol: Protocol = None,
+    allow_import: AllowImport = False,
+) -> None:
+    """Film a policy playing a whole game."""
+    from apex_dqn.video import check_name
+
+    check_name(out)
+    from apex_dqn import watching
+
+    score = watching.watch(path, out, seed, q_values, seconds, protocol, allow_import)
+    print(f"Wrote {out}. Score: {score:,.10g}")
+
+
+def export(
+    path: PolicyPath,
+    out: Annotated[Path, option("FILE", "By default, policy.pt2.")] = Path("policy.pt2"),
+    allow_import: AllowImport = False,
+) -> None:
+    """Write a policy that runs with PyTorch alone."""
+    from apex_dqn import exporting
+
+    spec = exporting.export(path, out, allow_import)
+    shape = ", ".join(map(str, (spec.observation.stack, *spec.observation.shape)))
+    print(
+        f"Wrote {out}. torch.export.load(FILE).module() maps {spec.observation.dtype} "
+        f"[batch, {shape}] to Q-values [batch, {spec.actions}]."
+    )
+
+
+def report(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="RUN_DIR...", help="Or folders of runs.")
+    ],
+    out: Annotated[Path, option("FILE", "By default, report.html.")] = Path("report.html"),
+    references: Annotated[
+        list[Path] | None, option("FILE.csv", "Published curves to overlay.", "--reference")
+    ] = None,
+    export: Annotated[Path | None, option("DIR", "Also write PNG, PDF and CSV here.")] = None,
+) -> None:
+    """Compare runs, in one HTML file."""
+    from apex_dqn.analysis.page import write_report
+
+    count = write_report(folders, out, references or [], export)
+    print(f"Wrote {out}, on {count} run{'s' * (count != 1)}.")

@@ -1,0 +1,1 @@
+"""`apex sweep`: many runs from one file."""
