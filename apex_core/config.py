@@ -18,6 +18,8 @@ from pydantic import (
     model_validator,
 )
 
+from apex_core.spec import ObservationSpec
+
 MAX_N_STEP = 256
 MAX_CHUNK_STEPS = 1024
 MAX_FETCH_SAMPLES = 2**16
@@ -67,6 +69,8 @@ class EnvConfig(Section):
     Gymnasium environments get `gymnasium`."""
     games: PositiveInt = 32
     """Games played at once, over all actors."""
+    full_action_set: bool = False
+    """All 18 Atari actions, and not only those that the game uses."""
     max_episode_frames: Annotated[int, Field(ge=1, lt=2**31)] = 108_000
     """A training game is cut off here."""
 
@@ -85,10 +89,12 @@ class ActorConfig(Section):
 
 
 class NetworkConfig(Section):
-    channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (16, 32, 32)
-    """Widths of the three convolutions. Observations that are not images get an MLP."""
+    kind: Literal["auto", "table", "linear", "mlp", "nature", "impala", "transformer"] = "auto"
+    """The torso; `auto` is `nature` for images, and `mlp` for anything else."""
+    channels: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)] = (16, 32, 32)
+    """Widths of two or three convolutions, or Impala stages. A transformer takes the last."""
     first_kernel: Annotated[int, Field(ge=4, le=8)] = 4
-    """Side of the first convolution's filters, whose stride is 4."""
+    """Side of the filters of `nature`'s first convolution, whose stride is 4."""
     subtract_background: bool = True
     """Subtract the first batch's median image from all images, and scale them to unit spread."""
     hidden_units: PositiveInt = 256
@@ -99,6 +105,14 @@ class NetworkConfig(Section):
     """Normalise the hidden layer."""
     motion_gain: PositiveFloat = 4.0
     """The first convolution sees what differs between stacked frames amplified by this."""
+    head: Literal["scalar", "categorical", "quantile"] = "scalar"
+    """A value for each action, or a distribution of returns: C51, or quantile regression."""
+    atoms: Annotated[int, Field(ge=2, le=1024)] = 51
+    """Points or quantiles in a distribution."""
+    value_range: tuple[float, float] = (-10.0, 10.0)
+    """The lowest and highest return of a `categorical` head."""
+    noise_sigma: FloatOrOff = None
+    """The first noise of noisy hidden and output layers, or `off` for plain ones."""
     torso: TextOrOff = None
     """`module:Class` of a torso of your own, or `off`."""
     torso_args: Arguments = {}
@@ -108,6 +122,23 @@ class NetworkConfig(Section):
     def features(self) -> int:
         """What a torso hands to the head."""
         return self.hidden_units * (2 if self.dueling == "streams" else 1)
+
+    @property
+    def outputs_per_action(self) -> int:
+        return 1 if self.head == "scalar" else self.atoms
+
+    def kind_for(self, observation: ObservationSpec) -> str:
+        if self.kind == "auto":
+            return "nature" if observation.is_image else "mlp"
+        return self.kind
+
+    @model_validator(mode="after")
+    def _is_one_network(self) -> Self:
+        if self.value_range[0] >= self.value_range[1]:
+            raise ValueError("value_range must run from low to high")
+        if self.torso and self.kind != "auto":
+            raise ValueError("give a kind or a torso of your own, not both")
+        return self
 
 
 class ReturnsConfig(Section):
@@ -134,6 +165,8 @@ class ReplayConfig(Section):
     """Priority exponent; 0 is uniform replay."""
     beta: Fraction = 0.4
     """Importance weight exponent."""
+    beta_anneal_updates: IntOrOff = None
+    """`beta` rises to 1 over this many updates, or `off`."""
     priority_rule: TextOrOff = None
     """`module:name` of a rule of your own, from errors to priorities; or `off`."""
     priority_args: Arguments = {}
@@ -148,15 +181,21 @@ class LearnerConfig(Section):
     fetch_batches: PositiveInt = 16
     """Batches drawn from replay in one round trip."""
     loss: Literal["huber", "mse"] = "huber"
-    """The penalty on a TD error; `mse` is half its square."""
+    """The penalty on a TD error; `mse` is half its square. A `categorical` head has none."""
     custom_loss: TextOrOff = None
     """`module:name` of a loss of your own, in place of `loss` and `double`; or `off`."""
     loss_args: Arguments = {}
     """Its keyword arguments."""
     double: bool = True
     """The online network picks the next action (Double DQN)."""
-    optimizer: Literal["adam", "rmsprop"] = "adam"
-    """Adam, or centred RMSProp with decay 0.95."""
+    munchausen_alpha: Annotated[Fraction | None, _OFF_IN, _OFF_OUT] = None
+    """The weight of the log-policy in Munchausen targets, which replace `double`; or `off`."""
+    munchausen_tau: PositiveFloat = 0.03
+    """The temperature of that policy."""
+    novelty_scale: FloatOrOff = None
+    """The bonus for reaching a state of average novelty, or `off`."""
+    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
+    """Adam, centred RMSProp with decay 0.95, or plain gradient descent."""
     learning_rate: PositiveFloat = 5e-4
     """Step size at the first update."""
     conv_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (8.0, 3.0, 3.0)
@@ -169,8 +208,8 @@ class LearnerConfig(Section):
     """Added outside Adam's square root, and inside RMSProp's."""
     max_gradient_norm: FloatOrOff = 10.0
     """Gradients are scaled down to this norm, or `off`."""
-    target_period_updates: PositiveInt = 200
-    """The target network is copied this often."""
+    target_period_updates: IntOrOff = 200
+    """The target network is copied this often; with `off` there is none."""
     average_updates: IntOrOff = 200
     """Actors and policy files get a moving average of the weights over this many updates, or
     with `off` the newest."""
@@ -313,6 +352,8 @@ class Config(Section):
         ):
             if arguments and not part:
                 raise ValueError(f"{name} is for a part of your own, and none is named")
+        if self.env.full_action_set and self.env.protocol == "gymnasium":
+            raise ValueError("env.full_action_set is for Atari games")
         if self.budget.until_score is not None and not placement.evaluate:
             raise ValueError("--until-score needs the evaluator, which --no-eval turns off")
         if placement.inline and (placement.redis or placement.ray or placement.replay):

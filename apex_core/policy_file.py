@@ -8,7 +8,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from apex_core.config import EnvConfig, Fraction, NetworkConfig
+from apex_core.config import EnvConfig, Fraction, NetworkConfig, ReturnsConfig
 from apex_core.errors import UsageError, check_format
 from apex_core.spec import GameSpec
 
@@ -24,6 +24,7 @@ class PolicyInfo(BaseModel):
     env: EnvConfig
     spec: GameSpec
     network: NetworkConfig
+    returns: ReturnsConfig = ReturnsConfig()  # What its values are sums of.
     eval_epsilon: Fraction
     frames: int = 0
     updates: int = 0

@@ -15,6 +15,7 @@ class Stream(enum.IntEnum):
     SAMPLER = 3
     EVALUATOR = 4  # Evaluations during a run.
     TEST = 5  # `apex eval`, and a run's final evaluation.
+    NOISE = 6  # Of noisy layers.
 
 
 def generator(seed: int, stream: Stream, *keys: int) -> np.random.Generator:

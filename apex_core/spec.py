@@ -40,6 +40,11 @@ class ObservationSpec(BaseModel):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
+    def values(self) -> int:
+        """In a whole observation."""
+        return self.stack * math.prod(self.shape)
+
+    @property
     def is_image(self) -> bool:
         is_plane = len(self.shape) in (2, 3) and min(self.shape[:2]) >= _SMALLEST_IMAGE
         return is_plane and self.dtype == "uint8"

@@ -1,5 +1,6 @@
 """Builds each role from the settings. The roles themselves know nothing of where they run."""
 
+import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -20,9 +21,12 @@ from apex_core import codec, plugins, seeds
 from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.executors import ImmediateExecutor
+from apex_core.nn import noise
 from apex_core.nn.losses import PENALTIES, Loss, QLearningLoss
 from apex_core.nn.networks import QNetwork, uses_bf16
+from apex_core.nn.novelty import NoveltyBonus
 from apex_core.nn.policy import Policy
+from apex_core.nn.targets import Munchausen, TargetRule, double_q, max_q
 from apex_core.priorities import PriorityRule, absolute_error, checked
 from apex_core.replay.client import ShardClient
 from apex_core.replay.writer import ChunkWriter
@@ -36,6 +40,7 @@ from apex_learner.learner import Learner
 from apex_learner.limiter import RateLimiter
 from apex_learner.pace import Pace
 from apex_learner.publisher import Publisher
+from apex_learner.sampler import annealed_beta
 from apex_learner.trainer import Trainer
 
 _INSERT_RETRY_S = 0.03
@@ -59,10 +64,13 @@ class Assembly:
         sending = self._executor(len(self.shards)), self._delay(_INSERT_RETRY_S)
         # To compile in a step would look like a stall.
         codec.encode(np.zeros((1, 1), np.uint8), launch.spec.observation.row_bytes)
+        policy = Policy(launch.policy_info, config.placement.precision)
+        noise_seed = self._noise_seed(launch.incarnation, index)
+        noise.turn_on(policy.network, torch.Generator().manual_seed(noise_seed))
         return Actor(
             games,
             FrameStacks(launch.spec.observation, first_frames),
-            Policy(launch.policy_info, config.placement.precision),
+            policy,
             LadderExploration(config.actor, config.env.games, slots, launch.steps, random),
             ChunkCutter(
                 launch.chunk_spec,
@@ -84,7 +92,6 @@ class Assembly:
             Policy(launch.policy_info, config.placement.precision),
             self.weight_store,
             seeds.generator(config.seed, Stream.EVALUATOR, launch.incarnation),
-            config.returns,
             math.inf if config.budget.until_score is None else config.budget.until_score,
         )
 
@@ -101,10 +108,11 @@ class Assembly:
         if start.policy is not None:
             network.load_state_dict(safetensors.torch.load(start.policy))
         if device.type == "cuda":
+            torch.cuda.manual_seed(self._noise_seed(launch.incarnation))
             capture = captures_graph(config)
             trainer: Trainer = CudaTrainer(network, loss, config.learner, feed.buffers[0], capture)
         else:
-            trainer = Trainer(network, loss, config.learner)
+            trainer = Trainer(network, loss, config.learner, self._noise_seed())
         if start.state is not None:
             trainer.load(start.state)
 
@@ -132,7 +140,7 @@ class Assembly:
             RateLimiter(ratio, config.replay.learning_starts_steps, slack),
             [allocate(launch.spec.observation, *shape, pinned=on_gpu) for _ in range(buffers)],
             config.returns,
-            config.replay.beta,
+            functools.partial(annealed_beta, config.replay.beta, config.replay.beta_anneal_updates),
             self._priority_rule(),
             self._executor(2 * buffers),
             self._executor(buffers * len(self.shards)),
@@ -143,8 +151,18 @@ class Assembly:
 
     def _loss(self) -> Loss:
         learner = self.launch.config.learner
-        loss: Loss = QLearningLoss(PENALTIES[learner.loss], learner.double)
-        return plugins.bind(learner.custom_loss, learner.loss_args) if learner.custom_loss else loss
+        rule: TargetRule = double_q if learner.double else max_q
+        if learner.munchausen_alpha is not None:
+            rule = Munchausen(learner.munchausen_alpha, learner.munchausen_tau)
+        loss: Loss = QLearningLoss(PENALTIES[learner.loss], rule)
+        if learner.custom_loss:
+            loss = plugins.bind(learner.custom_loss, learner.loss_args)
+        if learner.novelty_scale:
+            loss = NoveltyBonus(loss, self.launch.spec.observation, learner.novelty_scale)
+        return loss
+
+    def _noise_seed(self, *keys: int) -> int:
+        return int(seeds.generator(self.launch.config.seed, Stream.NOISE, *keys).integers(2**62))
 
     def _priority_rule(self) -> PriorityRule:
         replay = self.launch.config.replay

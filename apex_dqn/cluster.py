@@ -42,7 +42,11 @@ class Launch:
     def policy_info(self) -> PolicyInfo:
         config = self.config
         return PolicyInfo(
-            env=config.env, spec=self.spec, network=config.network, eval_epsilon=config.eval.epsilon
+            env=config.env,
+            spec=self.spec,
+            network=config.network,
+            returns=config.returns,
+            eval_epsilon=config.eval.epsilon,
         )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apex_core.config import Config
-from apex_core.spec import GameSpec
+from apex_dqn.sizes import ATARI, network_size
 
 _FEWEST_GAMES_PER_ACTOR = 2
 GPU_SIDE_CPUS = 2  # For the learner's own thread, its decoding and the shards.
@@ -60,25 +60,13 @@ def prefetch(config: Config, learner_on_gpu: bool) -> int:
     return settings.prefetch or (6 if learner_on_gpu or settings.ray or settings.replay else 2)
 
 
-def parameter_count(config: Config, spec: GameSpec) -> int:
-    """Roughly, and without importing torch. Nearly all are in the layers that read wide inputs."""
-    network, shape = config.network, spec.observation.shape
-    if spec.observation.is_image:  # The convolutions leave about a twelfth of each side.
-        return network.channels[2] * (shape[0] // 12) * (shape[1] // 12) * network.features
-    return network.hidden_units * (math.prod(shape) + network.features)
-
-
 def _learner_share(config: Config) -> float:
     """Roughly how much of all the work is the learner's, counted in millions of multiply-adds."""
     ratio = config.replay.samples_per_insert
     if ratio is None or config.env.protocol == "gymnasium":
         return 0.25
-    first, second, third = config.network.channels
-    forward = (
-        1600 * config.network.first_kernel**2 * first + 1296 * first * second + 441 * second * third
-    ) / 1e6
     moving_pixels = 2
-    forward += 49 * third * config.network.features / 1e6 + moving_pixels
+    forward = network_size(config.network, ATARI).multiply_adds / 1e6 + moving_pixels
     emulator_step = 35  # It takes about as long as this many.
     learner = ratio * forward * (5 if config.learner.double else 4)
     return learner / (learner + emulator_step + forward)

@@ -12,9 +12,12 @@ from pathlib import Path
 import gymnasium
 from pydantic import BaseModel
 
+from apex_actors.atari import AtariGames
 from apex_actors.evaluation import Match, evaluation_games
 from apex_actors.games import Games
+from apex_actors.search import Search
 from apex_core import seeds
+from apex_core.arrays import Array
 from apex_core.config import EnvConfig
 from apex_core.errors import RunError
 from apex_core.nn.policy import Policy, policy_file
@@ -26,6 +29,7 @@ from apex_dqn.threads import torch_threads
 class Series(BaseModel):
     episodes: int
     seed: int
+    simulations: int = 0  # Of a search before each move.
 
 
 def start_match(policy: Policy, game: Games, seed: int, index: int) -> Match:
@@ -59,6 +63,13 @@ def _play_free_games(
     policy: Policy, series: Series, folder: Path, check: Callable[[], None]
 ) -> None:
     (game,) = evaluation_games(policy.info.env, 1)
+    search = Search(policy, series.simulations) if series.simulations else None
+
+    def q_values(observations: Array) -> Array:
+        if search and isinstance(game, AtariGames):
+            return search.q_values(game.state(0), observations)
+        return policy.q_values(observations)
+
     with torch_threads(1):
         for index in range(series.episodes):
             try:
@@ -69,7 +80,7 @@ def _play_free_games(
             match = start_match(policy, game, series.seed, index)
             while match.episode is None:
                 check()
-                match.step(policy.q_values(match.stacks.observations))
+                match.step(q_values(match.stacks.observations))
             write_whole(folder / f"{index}.score", repr(match.episode.score).encode(), False)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from apex_actors.catalog import make_games
+from apex_actors.games import Games
 from apex_core.chunks import MAX_RAW_BYTES
 from apex_core.config import Config
 from apex_core.errors import UsageError
@@ -12,7 +13,9 @@ from apex_dqn import resources, user_code, wandb_log
 
 
 def check(config: Config, checkpoints: Path) -> GameSpec:
-    spec, settings = make_games(config.env, 1).spec, config.placement
+    games, settings = make_games(config.env, 1), config.placement
+    spec = games.spec
+    _check_network(config, games)
     _check_chunk_size(config, spec)
     user_code.check(config)
     if settings.wandb:
@@ -29,6 +32,14 @@ def check(config: Config, checkpoints: Path) -> GameSpec:
     if shortage := resources.disk_shortage(config, spec, checkpoints):
         raise UsageError(shortage)
     return spec
+
+
+def _check_network(config: Config, games: Games) -> None:
+    kind, game = config.network.kind, config.env.game
+    if kind in ("nature", "impala", "transformer") and not games.spec.observation.is_image:
+        raise UsageError(f"network.kind = {kind} needs uint8 images, which {game} does not give")
+    if kind == "table" and not games.has_numbered_states:
+        raise UsageError(f"network.kind = table needs Discrete observations, which {game} lacks")
 
 
 def _check_chunk_size(config: Config, spec: GameSpec) -> None:

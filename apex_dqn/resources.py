@@ -8,7 +8,8 @@ from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.memory import INDEX_BYTES, available_bytes, in_units, usable_bytes
 from apex_core.spec import GameSpec
-from apex_dqn.placement import parameter_count, place, prefetch, usable_cpus
+from apex_dqn.placement import place, prefetch, usable_cpus
+from apex_dqn.sizes import network_size
 
 OBJECT_STORE_BYTES = 2**28  # A private Ray's, which holds a few copies of the weights.
 
@@ -35,7 +36,9 @@ def process_bytes(config: Config, spec: GameSpec, actors: int) -> float:
     stacks = 2 * prefetch(config, settings.device == "cuda") * learner.fetch_batches
     stacks *= learner.batch_size
     buffers = stacks * observation.stack * observation.frame_bytes
-    weights = parameter_count(config, spec) * (_LEARNER_BYTES_PER_PARAMETER + 4 * actors)
+    weights = network_size(config.network, spec.observation).parameters * (
+        _LEARNER_BYTES_PER_PARAMETER + 4 * actors
+    )
     return processes + games + buffers + weights
 
 
@@ -100,7 +103,9 @@ def disk_shortage(
     config: Config, spec: GameSpec, checkpoints: Path, transition_bytes: float | None = None
 ) -> str | None:
     """Says what is lacking, if anything. `transition_bytes` is as measured, where it has been."""
-    learner = parameter_count(config, spec) * _LEARNER_BYTES_PER_PARAMETER
+    learner = (
+        network_size(config.network, spec.observation).parameters * _LEARNER_BYTES_PER_PARAMETER
+    )
     replay = _replay_bytes(config, spec, transition_bytes)
     needed = _CHECKPOINTS_AT_ONCE * (learner + min(replay, replay_budget(config, spec) or math.inf))
     disk = next(path for path in checkpoints.absolute().parents if path.exists())

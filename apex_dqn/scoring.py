@@ -15,6 +15,8 @@ from apex_dqn import intervals
 from apex_dqn.atari57 import human_normalized
 from apex_dqn.playing import Series, play
 
+MAX_SIMULATIONS = 10_000
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -26,6 +28,7 @@ class Scores:
     protocol: str
     epsilon: float
     frames: int  # That the policy was trained for.
+    search: int
 
 
 def load_policy(path: str | Path, allow_import: bool = False) -> Policy:
@@ -40,13 +43,22 @@ def evaluate(
     seed: int = 0,
     protocol: str | None = None,
     allow_import: bool = False,
+    search: int = 0,
 ) -> Scores:
-    """Play whole games with a saved policy: under its training protocol, unless one is given."""
+    """Play whole games with a saved policy: under its training protocol, unless one is given.
+
+    `search` is the number of simulations of a tree search before each move.
+    """
     if episodes < 1 or seed < 0:
         raise UsageError("episodes must be at least 1, and the seed at least 0")
-    return score_policy(
-        load_player(path, protocol, allow_import), Series(episodes=episodes, seed=seed)
-    )
+    if not 0 <= search <= MAX_SIMULATIONS:
+        raise UsageError(f"--search takes 0 to {MAX_SIMULATIONS:,} simulations, not {search}")
+    policy = load_player(path, protocol, allow_import)
+    if search and policy.info.env.protocol == "gymnasium":
+        raise UsageError(
+            f"--search needs an Atari emulator, and {path} plays {policy.info.env.game}"
+        )
+    return score_policy(policy, Series(episodes=episodes, seed=seed, simulations=search))
 
 
 def load_player(path: str | Path, protocol: str | None, allow_import: bool) -> Policy:
@@ -80,5 +92,13 @@ def score_policy(
     normalized = human_normalized(env.game, mean)
     interval = intervals.of_mean(np.array(scores)).tolist() if len(scores) > 1 else None
     return Scores(
-        env.game, mean, interval, scores, normalized, env.protocol, info.eval_epsilon, info.frames
+        env.game,
+        mean,
+        interval,
+        scores,
+        normalized,
+        env.protocol,
+        info.eval_epsilon,
+        info.frames,
+        series.simulations,
     )

@@ -105,6 +105,8 @@ def _resolve(game: str | None, given: dict[str, Any]) -> Config:
     implied: dict[str, Any] = {"env.protocol": protocol} if protocol else {}
     if protocol == "gymnasium":
         implied["returns.clip_rewards"] = False
+    if protocol == "gymnasium" or given.get("network.torso", "off") != "off":
+        implied["network.kind"] = "auto"  # A preset's own choice is for Atari's screens.
     if given.get("budget.minutes", "off") != "off":
         implied["budget.frames"] = "off"
     if (policy := given.get("learner.init_from")) not in (None, "off"):
@@ -175,11 +177,12 @@ def validate(flat: Mapping[str, Any]) -> Config:
         return Config.model_validate(nested)
     except ValidationError as errors:
         error = errors.errors()[0]
-        name = ".".join(part for part in error["loc"] if isinstance(part, str))
+        name = ".".join(part for part in error["loc"][:3] if isinstance(part, str))
         if error["type"] == "literal_error":
             choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
             raise SettingError(name, unknown(name, str(error["input"]), choices)) from None
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        reason = "it has too few items" if error["type"] == "missing" else reason
-        said = f"{name} = {flat.get(name, error['input'])!r}: {reason}" if name else reason
+        reason = "it has too few items" if error["type"] in ("missing", "too_short") else reason
+        said = f"{name} = {flat[name]!r}: {reason}" if name in flat else f"{name}: {reason}"
+        said = said if name else reason
         raise SettingError(name, said) from None

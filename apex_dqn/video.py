@@ -3,17 +3,65 @@
 import math
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import av
 import numpy as np
-from PIL import Image
+from PIL import GifImagePlugin, Image
 
 from apex_core.arrays import Array
 from apex_core.errors import UsageError
 
-# Each suffix's codec, pixel format and highest frame rate. Viewers slow faster GIFs down.
-_FORMATS = {".mp4": ("libx264", "yuv420p", math.inf), ".gif": ("gif", "pal8", 25)}
+_UNCHANGED = 255  # The palette's transparent colour.
+
+
+class _Mp4:
+    most_frames_per_s = 240
+
+    def __init__(self, file: BinaryIO, frames_per_s: float) -> None:
+        self._container = av.open(file, "w", format="mp4")
+        rate = Fraction(frames_per_s).limit_denominator(100)
+        self._stream = self._container.add_stream("h264", rate, {"preset": "veryfast"})
+        self._stream.pix_fmt = "yuv420p"
+
+    def add(self, picture: Array) -> None:
+        height, width = (side - side % 2 for side in picture.shape[:2])  # H.264 needs even sides.
+        if not self._stream.codec_context.is_open:
+            self._stream.width, self._stream.height = width, height
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture[:height, :width]), "rgb24")
+        self._container.mux(self._stream.encode(frame))
+
+    def finish(self) -> None:
+        self._container.mux(self._stream.encode())
+        self._container.close()
+
+
+class _Gif:
+    most_frames_per_s = 25  # Viewers slow faster ones down.
+
+    def __init__(self, file: BinaryIO, frames_per_s: float) -> None:
+        self._file, self._milliseconds = file, round(1000 / frames_per_s, -1)
+        self._last: Image.Image | None = None
+
+    def add(self, picture: Array) -> None:
+        image = Image.fromarray(picture)
+        indexed = image.quantize(_UNCHANGED, Image.Quantize.FASTOCTREE)
+        indexed.putpalette(bytes(indexed.getpalette() or []).ljust(3 * 256, b"\0"))
+        if self._last is None:
+            self._file.writelines(GifImagePlugin.getheader(indexed, info={"loop": 0})[0])
+        else:
+            red, green, blue = np.moveaxis(picture == np.asarray(self._last), -1, 0)
+            indexed.paste(_UNCHANGED, mask=Image.fromarray(red & green & blue))
+        self._last = image
+        options = {"transparency": _UNCHANGED, "disposal": 1, "include_color_table": True}
+        parts = GifImagePlugin.getdata(indexed, (0, 0), duration=self._milliseconds, **options)
+        self._file.writelines(parts)
+
+    def finish(self) -> None:
+        self._file.write(b";")
+
+
+_FORMATS: dict[str, type[_Mp4 | _Gif]] = {".mp4": _Mp4, ".gif": _Gif}
 
 
 def check_name(path: Path) -> None:
@@ -26,19 +74,15 @@ class Video:
 
     def __init__(self, path: Path, frames_per_s: float) -> None:
         check_name(path)
-        codec, pixels, fastest = _FORMATS[path.suffix.lower()]
+        encoder = _FORMATS[path.suffix.lower()]
         self._path, self._partial = path, path.with_name(f".{path.name}.partial")
         self._frames_per_s, self._seen = frames_per_s, 0
-        self._stride = max(1, math.ceil(frames_per_s / fastest))
+        self._stride = math.ceil(frames_per_s / encoder.most_frames_per_s)
         try:
             self._file = self._partial.open("wb")
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}") from None
-        self._container = av.open(self._file, "w", format=path.suffix.lower()[1:])
-        rate = Fraction(frames_per_s / self._stride).limit_denominator(100)
-        stream: Any = self._container.add_stream(codec, rate, {"preset": "veryfast"})
-        stream.pix_fmt = pixels
-        self._stream, self._is_new = stream, True
+        self._encoder = encoder(self._file, frames_per_s / self._stride)
 
     @property
     def seconds(self) -> float:
@@ -50,31 +94,13 @@ class Video:
         return (self._seen - 1) % self._stride == 0
 
     def add(self, picture: Array) -> None:
-        height, width = (side - side % 2 for side in picture.shape[:2])  # H.264 needs even sides.
-        picture = np.ascontiguousarray(picture[:height, :width])
-        if self._is_new:
-            self._stream.width, self._stream.height, self._is_new = width, height, False
-        if self._stream.pix_fmt == "pal8":
-            frame = self._with_palette(Image.fromarray(picture))
-        else:
-            frame = av.VideoFrame.from_ndarray(picture, "rgb24")
-        self._container.mux(self._stream.encode(frame))
+        self._encoder.add(picture)
 
     def keep(self) -> None:
-        self._container.mux(self._stream.encode())
-        self._container.close()
+        self._encoder.finish()
         self._file.close()
         self._partial.replace(self._path)
 
     def close(self) -> None:
-        self._container.close()
         self._file.close()
         self._partial.unlink(missing_ok=True)
-
-    @staticmethod
-    def _with_palette(image: Image.Image) -> av.VideoFrame:
-        indexed = image.quantize(255, Image.Quantize.FASTOCTREE)
-        colours = np.reshape(indexed.getpalette() or [], (-1, 3))
-        palette = np.zeros((256, 4), np.uint8)  # As alpha, red, green, blue.
-        palette[: len(colours)] = np.insert(colours, 0, 255, axis=1)
-        return av.VideoFrame.from_ndarray((np.asarray(indexed), palette), "pal8")  # type: ignore[arg-type]

@@ -7,8 +7,10 @@ from pathlib import Path
 import torch
 
 from apex_core.allocator import keep_freed_memory
-from apex_core.nn.losses import Batch, QLearningLoss, half_square
+from apex_core.nn.batch import Batch
+from apex_core.nn.losses import QLearningLoss, half_square
 from apex_core.nn.networks import QNetwork
+from apex_core.nn.targets import double_q
 from apex_dqn.cluster import LearnerStart
 from apex_learner.trainer import Trainer
 from benchmarks import learning
@@ -31,7 +33,7 @@ def learner_alone() -> list[Figure]:
 
     batch = Batch._make(tensor[0].cuda() for tensor in learner.feed.buffers[0])
     network = QNetwork(launch.spec, config.network).cuda()
-    plain = Trainer(network, QLearningLoss(half_square, double=True), config.learner)
+    plain = Trainer(network, QLearningLoss(half_square, double_q), config.learner)
 
     def in_memory(trainer: Trainer) -> float:
         def work() -> int:

@@ -5,13 +5,14 @@ apex train pong --set learner.custom_loss=own_loss:Regularised --set learner.los
 
 import apex_dqn
 from apex_core.nn.losses import QLearningLoss, huber
+from apex_core.nn.targets import double_q
 
 
 class Regularised:
     """Double DQN, plus a pull of the values towards zero that fades out."""
 
     def __init__(self, weight=0.1, fade_updates=10_000):
-        self.double_dqn = QLearningLoss(huber, double=True)
+        self.double_dqn = QLearningLoss(huber, double_q)
         self.first_weight, self.fade_updates = weight, fade_updates
 
     def schedule(self, updates):

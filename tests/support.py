@@ -89,14 +89,14 @@ def sample(shard, count):
     return drawn, *np.moveaxis(stacks, -1, 2)
 
 
-def make_launch(game="CartPole-v1", settings=None, incarnation=1):
-    config = resolve(game, None, TINY | {"placement.inline": True} | (settings or {}))
+def make_launch(game="CartPole-v1", settings=None, incarnation=1, base=TINY):
+    config = resolve(game, None, base | {"placement.inline": True} | (settings or {}))
     return Launch(config, make_games(config.env, 1).spec, "run", incarnation, 0, Access("token"))
 
 
-def start_inline(game="CartPole-v1", settings=None, incarnation=1):
+def start_inline(game="CartPole-v1", settings=None, incarnation=1, base=TINY):
     """Real roles, for a test to step by hand."""
-    launch = make_launch(game, {"placement.evaluate": False} | (settings or {}), incarnation)
+    launch = make_launch(game, {"placement.evaluate": False} | (settings or {}), incarnation, base)
     cluster, replay = InlineCluster(launch), launch.config.replay
     for seed, shard in enumerate(cluster.shards):
         shard.configure(replay.capacity // len(cluster.shards), replay.alpha, seed, 1, None)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from apex_core.nn.losses import QLearningLoss, half_square
+from apex_core.nn.targets import double_q
 
 
 class Torso(nn.Module):
@@ -18,7 +19,7 @@ class Torso(nn.Module):
 
 
 def halved_loss(online, target, batch):
-    output = QLearningLoss(half_square, double=True)(online, target, batch)
+    output = QLearningLoss(half_square, double_q)(online, target, batch)
     return output._replace(losses=output.losses / 2)
 
 

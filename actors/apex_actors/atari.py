@@ -1,4 +1,4 @@
-"""Atari games on ALE: four frames a step, the minimal action set, raw rewards."""
+"""Atari games on ALE: four frames a step, raw rewards."""
 
 import functools
 
@@ -22,10 +22,11 @@ ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 class AtariGames:
     frames_per_s = 60.0
+    has_numbered_states = False
 
     def __init__(self, config: EnvConfig, count: int, camera: Camera | None = None) -> None:
         self._config, self._camera = config, camera
-        self._moves = _minimal_actions(config.game)
+        self._moves = _moves(config.game, config.full_action_set)
         self.action_names = [move.name for move in self._moves]
         self._most_steps = -(-config.max_episode_frames // _FRAMES_PER_STEP)
         self._steps = np.zeros(count, np.int64)
@@ -51,6 +52,10 @@ class AtariGames:
         ended = np.flatnonzero(terminated | truncated)
         return Outcome(frames, rewards, flags, ended, self._restart(ended))
 
+    def state(self, row: int) -> ale_py.ALEState:
+        """All but the generator that decides which actions stick."""
+        return self._consoles[row].ale.cloneState(include_rng=False)
+
     def _restart(self, rows: Array) -> Array:
         first_frames = np.empty((len(rows), SIDE, SIDE), np.uint8)
         for row, frame in zip(rows, first_frames, strict=True):
@@ -59,29 +64,44 @@ class AtariGames:
         return first_frames
 
 
+class Simulator:
+    """An emulator of its own, in which no action sticks, for trying moves from any state."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        self._console = _Console(config.model_copy(update={"protocol": "noop"}), 0, None)
+        self._moves = _moves(config.game, config.full_action_set)
+
+    def step(self, state: ale_py.ALEState, action: int) -> tuple[ale_py.ALEState, Array, int, int]:
+        """The next state, its frame, the raw reward and the step's flags."""
+        console = self._console
+        console.ale.restoreState(state)
+        lives_before = console.ale.lives()
+        reward, lives, is_over = console.step(self._moves[action])
+        flags = step_flags(np.array(is_over), np.array(False), lives < lives_before)
+        return console.ale.cloneState(include_rng=False), console.screen.frame, reward, int(flags)
+
+
 class _Console:
     def __init__(self, config: EnvConfig, seed: int, camera: Camera | None) -> None:
         self._sticky = config.protocol == "sticky"
-        self._ale = _load(config.game, seed, _STICKINESS if self._sticky else 0.0)
+        self.ale = _load(config.game, seed, _STICKINESS if self._sticky else 0.0)
         self._random = np.random.default_rng(seed)
-        self.screen = Screen(self._ale)
-        self._act = (
-            functools.partial(_act_on_camera, self._ale, camera) if camera else self._ale.act
-        )
+        self.screen = Screen(self.ale)
+        self._act = functools.partial(_act_on_camera, self.ale, camera) if camera else self.ale.act
 
     def restart(self) -> int:
         """Start a new game. Returns the lives that it starts with."""
-        self._ale.reset_game()
+        self.ale.reset_game()
         for _ in range(0 if self._sticky else self._random.integers(1, _MOST_NOOPS + 1)):
-            self._ale.act(ale_py.Action.NOOP)
+            self.ale.act(ale_py.Action.NOOP)
         self.screen.capture(0)
         self.screen.capture(1)
         self.screen.render()
-        return self._ale.lives()
+        return self.ale.lives()
 
     def step(self, move: ale_py.Action) -> tuple[int, int, bool]:
         """Returns the reward, the lives left and whether the game is over."""
-        ale, act, screen = self._ale, self._act, self.screen
+        ale, act, screen = self.ale, self._act, self.screen
         reward = act(move) + act(move) + act(move)  # Past the end, these do nothing.
         screen.capture(0)
         reward += act(move)
@@ -105,5 +125,6 @@ def _load(game: str, seed: int, stickiness: float) -> ale_py.ALEInterface:
 
 
 @functools.cache
-def _minimal_actions(game: str) -> list[ale_py.Action]:
-    return _load(game, 0, 0.0).getMinimalActionSet()
+def _moves(game: str, full_set: bool) -> list[ale_py.Action]:
+    ale = _load(game, 0, 0.0)
+    return ale.getLegalActionSet() if full_set else ale.getMinimalActionSet()

@@ -10,7 +10,6 @@ import numpy as np
 from apex_actors.episodes import Episode, Evaluated
 from apex_actors.evaluation import Evaluation
 from apex_actors.games import Games
-from apex_core.config import ReturnsConfig
 from apex_core.nn.policy import Policy
 from apex_core.weights import NO_VERSION, Weights, WeightStore
 
@@ -23,7 +22,6 @@ class Evaluator:
     policy: Policy
     weight_store: WeightStore
     random: np.random.Generator
-    returns: ReturnsConfig
     target_score: float = math.inf
 
     steps: int = 0
@@ -55,7 +53,9 @@ class Evaluator:
         mean = statistics.fmean(episode.score for episode in self._episodes)
         if mean < self.target_score or len(self._episodes) == _ROUNDS_TO_CONFIRM * len(self.games):
             episodes, self._episodes = self._episodes, []
-            pairs = np.concatenate([match.values_and_returns(self.returns) for match in matches])
+            pairs = np.concatenate(
+                [match.values_and_returns(self.policy.info.returns) for match in matches]
+            )
             frames, policy = self.policy.info.frames, self._weights.policy
             self.results.append(Evaluated(episodes, frames, policy, *pairs.mean(0).tolist()))
         return True

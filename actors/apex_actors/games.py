@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
 class Games(Protocol):
     spec: GameSpec
     action_names: list[str]
+    has_numbered_states: bool  # Which it shows as one-hot vectors.
     frames_per_s: float  # When it is watched.
 
     def reset(self, seeds: Array) -> Array:

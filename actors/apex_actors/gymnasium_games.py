@@ -30,6 +30,8 @@ class GymnasiumGames:
             raise UsageError(f"{config.game}'s observations have no fixed size: {observations}")
         self._first_action = int(actions.start)
         self.action_names = [str(self._first_action + i) for i in range(actions.n)]
+        own_space = self._env.envs[0].unwrapped.observation_space
+        self.has_numbered_states = isinstance(own_space, spaces.Discrete)
         self.frames_per_s = float(self._env.metadata.get("render_fps") or 30)
         try:
             observation = ObservationSpec(dtype=str(observations.dtype), shape=observations.shape)

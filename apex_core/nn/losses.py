@@ -8,16 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Network = Callable[[Tensor], Tensor]
-
-
-class Batch(NamedTuple):
-    observations: Tensor  # [batch, stack, *shape]
-    actions: Tensor  # [batch], as are the rest but for `next_observations`.
-    returns: Tensor
-    discounts: Tensor  # γ ^ (steps in the window), or 0 where the return ended.
-    next_observations: Tensor
-    weights: Tensor
+from apex_core.nn.batch import Batch
+from apex_core.nn.distributions import Penalty
+from apex_core.nn.networks import QNetwork
+from apex_core.nn.targets import TargetRule
 
 
 class LossOutput(NamedTuple):
@@ -26,17 +20,7 @@ class LossOutput(NamedTuple):
     values: Tensor  # Of the actions taken, for the metrics.
 
 
-Loss = Callable[[Network, Network, Batch], LossOutput]
-
-
-def double_q_targets(
-    returns: Tensor, discounts: Tensor, selecting: Tensor, evaluating: Tensor
-) -> Tensor:
-    """G + γⁿ Q_evaluating(s', argmax Q_selecting(s')) (van Hasselt et al. 2016, equation 4).
-
-    `returns` and `discounts` are [batch]; the two sets of values are [batch, actions].
-    """
-    return returns + discounts * evaluating.gather(1, selecting.argmax(1, keepdim=True))[:, 0]
+Loss = Callable[[QNetwork, QNetwork, Batch], LossOutput]  # Online, target, batch.
 
 
 def huber(errors: Tensor) -> Tensor:
@@ -52,14 +36,16 @@ PENALTIES = {"huber": huber, "mse": half_square}
 
 @dataclass(frozen=True)
 class QLearningLoss:
-    penalty: Callable[[Tensor], Tensor]
-    double: bool
+    """The whole family's: the rule says what to learn, and the network's head says how."""
 
-    def __call__(self, online: Network, target: Network, batch: Batch) -> LossOutput:
+    penalty: Penalty
+    rule: TargetRule
+
+    def __call__(self, online: QNetwork, target: QNetwork, batch: Batch) -> LossOutput:
+        distribution = online.distribution
         with torch.no_grad():
-            evaluating = target(batch.next_observations)
-            selecting = online(batch.next_observations) if self.double else evaluating
-            targets = double_q_targets(batch.returns, batch.discounts, selecting, evaluating)
-        values = online(batch.observations).gather(1, batch.actions[:, None])[:, 0]
-        errors = targets - values
-        return LossOutput(self.penalty(errors), errors, values)
+            goal = distribution.target(self.rule(online, target, batch))
+        atoms = online.atoms(batch.observations)
+        taken = atoms.gather(1, batch.actions[:, None, None].expand(-1, 1, atoms.shape[2]))[:, 0]
+        losses = distribution.losses(taken, goal, self.penalty)
+        return LossOutput(losses, distribution.errors(taken, goal), distribution.mean(taken))

@@ -50,9 +50,10 @@ class _Kind(NamedTuple):
     note: str
 
 
+_EVALUATIONS = "Evaluations during the run, and the final one."
 _KINDS = (
-    _Kind("score-frames", "Score against frames", "score", "frames", "score", "Evaluations."),
-    _Kind("score-time", "Score against wall time", "score", "wall_s", "score", "Evaluations."),
+    _Kind("score-frames", "Score against frames", "score", "frames", "score", _EVALUATIONS),
+    _Kind("score-time", "Score against wall time", "score", "wall_s", "score", _EVALUATIONS),
     _Kind(
         *("train-score", "Training score", "train_score", "frames", "training score"),
         "The actors' recent near-greedy games, shown since some runs have no evaluation.",

@@ -50,8 +50,11 @@ class Run:
         at = frames if name == "train_score" else self.columns["score_frames"]
         known = ~np.isnan(values)
         at, first = np.unique(np.where(np.isnan(at), frames, at)[known], return_index=True)
-        x = at if axis == "frames" else np.interp(at, frames, self.columns["wall_s"])
-        return x, values[known][first]
+        values = values[known][first]
+        if name == "score" and self.final_score is not None:
+            earlier = at < frames[-1]
+            at, values = np.r_[at[earlier], frames[-1]], np.r_[values[earlier], self.final_score]
+        return at if axis == "frames" else np.interp(at, frames, self.columns["wall_s"]), values
 
 
 @dataclass(frozen=True)

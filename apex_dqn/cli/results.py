@@ -16,17 +16,20 @@ def evaluate(
     episodes: Annotated[int, typer.Option(metavar="N", help="Games to play.")] = 30,
     seed: Seed = 0,
     protocol: Protocol = None,
+    search: Annotated[int, option("N", "Plan each move with N simulations; Atari only.")] = 0,
     allow_import: AllowImport = False,
     as_json: Json = False,
 ) -> None:
     """Score a policy on whole games."""
     from apex_dqn import scoring
 
-    result = scoring.evaluate(path, episodes, seed, protocol, allow_import)
+    result = scoring.evaluate(path, episodes, seed, protocol, allow_import, search)
     if as_json:
         print(json.dumps(dataclasses.asdict(result)))
         return
     print(f"{result.game} ({result.protocol}), trained for {result.frames:,} frames")
+    if search:
+        print(f"With a search of {search} simulations before each move")
     print("Scores:", *(f"{score:.10g}" for score in result.scores))
     interval = (
         " (95% interval {:,.2f} to {:,.2f})".format(*result.interval) if result.interval else ""

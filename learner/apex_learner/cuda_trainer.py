@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from apex_core.config import LearnerConfig
-from apex_core.nn.losses import Batch, Loss
+from apex_core.nn.batch import Batch
+from apex_core.nn.losses import Loss
 from apex_core.nn.networks import QNetwork
 from apex_learner.trainer import Download, Trainer
 

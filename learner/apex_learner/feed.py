@@ -13,7 +13,7 @@ import torch
 from apex_core.arrays import Array
 from apex_core.config import ReturnsConfig
 from apex_core.errors import RunError
-from apex_core.nn.losses import Batch
+from apex_core.nn.batch import Batch
 from apex_core.priorities import PriorityRule
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import unless_down
@@ -58,7 +58,7 @@ class Feed:
     limiter: RateLimiter
     buffers: Sequence[Batch]
     returns: ReturnsConfig
-    beta: float
+    beta: Callable[[int], float]  # By the count of updates.
     priority_rule: PriorityRule
     executor: Executor
     calls: Executor  # For the calls that the jobs of `executor` wait for.
@@ -132,7 +132,7 @@ class Feed:
         while self._free and any(self._masses) and self.limiter.take(self._fetch_size):
             window = window_steps(self.returns, updates)
             plan = sampler.plan(self._masses, self._fetch_size, window, self.random)
-            arguments = *self._free.popleft(), plan, self.limiter.allowances()
+            arguments = *self._free.popleft(), plan, self.limiter.allowances(), self.beta(updates)
             self._filling.append(self.executor.submit(self._fill, *arguments))
 
     def _fill(
@@ -141,6 +141,7 @@ class Feed:
         last_reader: Future[None] | None,
         plan: sampler.Plan,
         allowances: Sequence[Allowance],
+        beta: float,
     ) -> Fetch:
         if last_reader is not None:
             last_reader.result()
@@ -159,7 +160,7 @@ class Feed:
         buffer.actions.numpy()[:] = samples.windows["action"][:, 0].reshape(shape)
         buffer.returns.numpy()[:] = returns.reshape(shape)
         buffer.discounts.numpy()[:] = discounts.reshape(shape)
-        buffer.weights.numpy()[:] = sampler.importance_weights(probabilities, self.beta)
+        buffer.weights.numpy()[:] = sampler.importance_weights(probabilities, beta)
         return Fetch(buffer, samples)
 
     def _send_priorities(self, ids: Sequence[sampler.Ids], errors: Callable[[], Array]) -> None:

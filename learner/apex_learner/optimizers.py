@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from apex_core.config import LearnerConfig
-from apex_core.nn.networks import ConvTorso, QNetwork
+from apex_core.nn.networks import QNetwork
+from apex_core.nn.torsos import PixelTorso
 
 Group = dict[str, Any]
 
@@ -52,8 +53,8 @@ def parameter_groups(network: QNetwork, loss: nn.Module, config: LearnerConfig) 
     """
     trained = (p for p in (*network.parameters(), *loss.parameters()) if p.requires_grad)
     rates: dict[Tensor, float] = dict.fromkeys(trained, 1.0)
-    if isinstance(network.torso, ConvTorso):
-        for layer, rate in zip(network.torso.convolutions, config.conv_rates, strict=True):
+    if isinstance(network.torso, PixelTorso):
+        for layer, rate in zip(network.torso.stages, config.conv_rates, strict=False):
             rates |= dict.fromkeys(layer.parameters(), rate)
     device = next(network.parameters()).device
     return [
@@ -69,6 +70,8 @@ def parameter_groups(network: QNetwork, loss: nn.Module, config: LearnerConfig) 
 def make_optimizer(config: LearnerConfig, groups: list[Group]) -> torch.optim.Optimizer:
     if config.optimizer == "rmsprop":
         return CentredRMSProp(groups, decay=0.95, eps=config.optimizer_eps)
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(groups, fused=True)
     device = groups[0]["lr"].device
     adam = torch.optim.Adam(
         groups, eps=config.optimizer_eps, fused=True, capturable=device.type == "cuda"

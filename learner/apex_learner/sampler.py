@@ -90,3 +90,7 @@ def importance_weights(probabilities: Array, beta: float) -> Array:
     """(N × P) ^ −β, scaled so that the largest along the last axis is 1; N cancels."""
     weights: Array = (probabilities.min(-1, keepdims=True) / probabilities) ** beta
     return weights
+
+
+def annealed_beta(first: float, anneal_updates: int | None, updates: int) -> float:
+    return first + (1 - first) * min(1, updates / anneal_updates) if anneal_updates else first

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from apex_core.config import LearnerConfig
-from apex_core.nn.losses import Batch, Loss
+from apex_core.nn import noise
+from apex_core.nn.batch import Batch
+from apex_core.nn.losses import Loss
 from apex_core.nn.networks import QNetwork
 from apex_core.nn.policy import save_tensors
 from apex_learner.optimizers import learning_rate, make_optimizer, parameter_groups
@@ -20,11 +22,15 @@ Download = Callable[[], dict[str, Tensor]]
 class Trainer:
     """Runs eagerly, on the network's device. `CudaTrainer` is the fast path for a GPU."""
 
-    def __init__(self, network: QNetwork, loss: Loss, config: LearnerConfig) -> None:
+    def __init__(self, network: QNetwork, loss: Loss, config: LearnerConfig, seed: int = 0) -> None:
         self.online = network
-        self.target = copy.deepcopy(network).freeze()
+        self.target = copy.deepcopy(network).freeze() if config.target_period_updates else network
         self.policy = copy.deepcopy(network) if config.average_updates else network
         self.updates = 0
+        # A CUDA graph draws from the device's own generator.
+        self._seed, self._noise = seed, torch.Generator()
+        for each in (self.online, self.target):
+            noise.turn_on(each, self._noise if next(network.parameters()).is_cpu else None)
         self._loss = loss
         self._config = config
         # A loss that is a module may have weights and buffers of its own, which are kept too.
@@ -44,9 +50,10 @@ class Trainer:
             group["lr"].fill_(group["rate"] * learning_rate(self._config, self.updates))
         if schedule := getattr(self._loss, "schedule", None):
             schedule(self.updates)
+        self._noise.manual_seed(self._seed + self.updates)  # So that a resume needs no more state.
         output = self._descend(batch)
         self.updates += 1
-        if self.updates % self._config.target_period_updates == 0:
+        if (period := self._config.target_period_updates) and self.updates % period == 0:
             self.target.load_state_dict(self.online.state_dict())
         return output
 

@@ -4,8 +4,10 @@ import torch
 
 from apex_actors.exploration import epsilon_greedy, epsilon_ladder
 from apex_core import seeds
-from apex_core.nn.losses import Batch, QLearningLoss, huber
+from apex_core.nn.batch import Batch
+from apex_core.nn.losses import QLearningLoss, huber
 from apex_core.nn.policy import policy_file
+from apex_core.nn.targets import double_q
 from apex_core.priorities import absolute_error
 from apex_core.returns import fold
 from apex_core.weights import Version, Weights
@@ -137,6 +139,6 @@ def test_actor_and_learner_agree_on_priorities():
     drawn, observations, following = sample(cluster.shards[0], 500)
     actions = drawn.windows["action"][:, 0].astype(np.int64)
     arrays = observations, actions, *fold(drawn.windows, feed.returns), following, np.ones(500)
-    output = QLearningLoss(huber, True)(network, network, Batch(*map(torch.from_numpy, arrays)))
+    output = QLearningLoss(huber, double_q)(network, network, Batch(*map(torch.from_numpy, arrays)))
     learners = absolute_error(output.errors.detach().numpy())
     np.testing.assert_allclose(drawn.probabilities * drawn.status.mass, learners, atol=1e-4)

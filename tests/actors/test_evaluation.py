@@ -44,9 +44,7 @@ def test_a_policy_that_never_fires_ends_at_the_frame_cap():
 def test_an_evaluation_keeps_its_weights_and_confirms_a_target(target, episodes):
     info, store = make_launch().policy_info, MemoryWeightStore()
     games = evaluation_games(info.env, 2)
-    evaluator = Evaluator(
-        games, Policy(info), store, np.random.default_rng(0), ReturnsConfig(), target
-    )
+    evaluator = Evaluator(games, Policy(info), store, np.random.default_rng(0), target)
     assert not evaluator.step()
     first = always(0, info.model_copy(update={"frames": 123}))
     store.publish(Weights(Version(1, 1), first))

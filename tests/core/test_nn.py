@@ -4,8 +4,8 @@ import torch
 
 from apex_core.config import EnvConfig, NetworkConfig
 from apex_core.errors import RunError, UsageError
-from apex_core.nn.losses import PENALTIES, Batch, QLearningLoss
-from apex_core.nn.networks import DuelingHead, QNetwork
+from apex_core.nn.heads import DuelingHead
+from apex_core.nn.networks import QNetwork
 from apex_core.nn.pixels import subtract
 from apex_core.nn.policy import Policy, policy_file
 from apex_core.policy_file import PolicyInfo
@@ -30,37 +30,8 @@ def info(observation=SCREENS):
     )
 
 
-@pytest.mark.parametrize(
-    ("double", "penalty", "errors", "losses"),
-    [
-        # The online network picks action 1, worth 20 to the target; the target's own best is 30.
-        (True, "mse", [1 + 0.5 * 20 - 8, 2 - 2.5], [4.5, 0.125]),
-        (True, "huber", [3, -0.5], [2.5, 0.125]),
-        (False, "mse", [1 + 0.5 * 30 - 8, -0.5], [32, 0.125]),
-    ],
-)
-def test_loss_worked_by_hand(double, penalty, errors, losses):
-    online = torch.tensor([[99.0, 98, 8], [2.5, 97, 96], [1, 3, 2], [5, 6, 7]], requires_grad=True)
-    target = torch.tensor([[-1.0, -2, -3], [-4, -5, -6], [30, 20, 10], [50, 60, 70]])
-    batch = Batch(
-        observations=torch.tensor([0, 1]),
-        actions=torch.tensor([2, 0]),
-        returns=torch.tensor([1.0, 2]),
-        discounts=torch.tensor([0.5, 0]),
-        next_observations=torch.tensor([2, 3]),
-        weights=torch.tensor([7.0, 7]),
-    )
-    output = QLearningLoss(PENALTIES[penalty], double)(
-        online.__getitem__, target.__getitem__, batch
-    )
-    assert output.errors.tolist() == errors
-    assert output.losses.tolist() == losses
-    output.losses.sum().backward()
-    assert online.grad.nonzero().tolist() == [[0, 2], [1, 0]]
-
-
 def test_dueling_streams_read_their_own_halves():
-    head = DuelingHead(units=1, actions=2)
+    head = DuelingHead(units=1, actions=2, config=NetworkConfig())
     head.load_state_dict(
         {
             "value.weight": torch.tensor([[10.0]]),

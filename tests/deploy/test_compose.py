@@ -58,7 +58,8 @@ def docker(*arguments):
 
 def kill_inside(container):
     """As a crash would. After `docker kill`, a container is not restarted."""
-    docker("exec", container, "entrypoint", "bash", "-c", "kill -KILL $(</proc/1/task/1/children)")
+    script = "kill -KILL $(</proc/1/task/1/children)"
+    docker("exec", "--detach", container, "entrypoint", "bash", "-c", script)
 
 
 def test_the_stack_trains_heals_scales_and_resumes(compose, tmp_path):

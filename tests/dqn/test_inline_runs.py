@@ -123,6 +123,14 @@ SWITCHES = {
     "actor.sync_period_steps": 1000,
     "actor.chunk_steps": 2,
     "network.hidden_units": 16,
+    "network.head": "quantile",
+    "network.atoms": 5,
+    "network.value_range": [0, 3],
+    "network.noise_sigma": 0.5,
+    "replay.beta_anneal_updates": 5,
+    "learner.munchausen_alpha": 0.5,
+    "learner.munchausen_tau": 1,
+    "learner.novelty_scale": 1,
     "network.dueling": "off",
     "network.layer_norm": False,
     "network.torso": "tests.toy_parts:Torso",
@@ -153,6 +161,8 @@ SWITCHES = {
 }
 ATARI_SWITCHES = {
     "env.protocol": "noop",
+    "env.full_action_set": True,
+    "network.kind": "transformer",
     "network.channels": [8, 8, 8],
     "network.first_kernel": 5,
     "network.subtract_background": False,
@@ -161,15 +171,22 @@ ATARI_SWITCHES = {
     "returns.clip_rewards": False,
     "returns.life_loss_ends_return": False,
 }
+# These do nothing without another.
+NEEDS = {
+    "network.atoms": ("network.head", "quantile"),
+    "network.value_range": ("network.head", "categorical"),
+    "learner.munchausen_tau": ("learner.munchausen_alpha", 0.5),
+}
 
 
 @functools.cache
-def learned(atari, switch=None):
+def learned(atari, needs, switch=None):
     settings = {"learner.publish_period_updates": 2, "learner.decay_updates": 1000}
     settings["returns.late_from_updates"] = 20
     if atari:
         settings |= {"env.games": 1, "learner.batch_size": 16, "network.subtract_background": True}
         settings |= {"actor.epsilon_base": 1, "returns.life_loss_ends_return": True}
+    settings |= dict([needs] if needs else [])
     if switch:
         settings[switch] = (SWITCHES | ATARI_SWITCHES)[switch]
     game = settings.pop("env.game", "demon_attack" if atari else "CartPole-v1")
@@ -181,7 +198,7 @@ def learned(atari, switch=None):
 @pytest.mark.parametrize("switch", SWITCHES | ATARI_SWITCHES)
 def test_every_switch_changes_what_is_learned(switch):
     atari = switch in ATARI_SWITCHES
-    assert learned(atari, switch) != learned(atari)
+    assert learned(atari, NEEDS.get(switch), switch) != learned(atari, NEEDS.get(switch))
 
 
 def test_the_evaluation_settings_change_the_evaluations(tmp_path):

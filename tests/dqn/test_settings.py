@@ -45,7 +45,7 @@ def test_a_mistake_gets_one_line_before_anything_starts(arguments, message, tmp_
         ("pong", {"replay.samples_per_insert": 0}, "greater than 0"),
         ("pong", {"returns.gamma": "nan"}, "returns.gamma"),
         ("pong", {"env.games": True}, "neither true nor false"),
-        ("pong", {"network.channels": [1, 2]}, "too few items"),
+        ("pong", {"network.channels": [1]}, "too few items"),
         ("pong", {"returns.n_step": 257}, "256"),
         ("pong", {"placement.actors": 1000}, "cannot share"),
         ("pong", {"budget.until_score": 0, "placement.evaluate": False}, "needs the evaluator"),

@@ -8,6 +8,7 @@ from apex_core.config import LearnerConfig, NetworkConfig
 from apex_core.errors import RunError
 from apex_core.nn.losses import QLearningLoss, huber
 from apex_core.nn.networks import QNetwork
+from apex_core.nn.targets import double_q
 from apex_core.spec import GameSpec, ObservationSpec
 from apex_core.weights import NO_VERSION
 from apex_learner.cuda_trainer import CudaTrainer
@@ -18,7 +19,7 @@ from tests.processes import output_of, python
 from tests.support import advance_until, start_inline
 
 SCREENS = ObservationSpec(dtype="uint8", shape=(84, 84), stack=4)
-LOSS = QLearningLoss(huber, double=True)
+LOSS = QLearningLoss(huber, double_q)
 
 
 def make_network(seed=0, bf16=False):

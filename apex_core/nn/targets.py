@@ -1,0 +1,53 @@
+"""Target rules: what follows a transition's rewards. They work with any head."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from apex_core.nn.batch import Batch
+from apex_core.nn.distributions import Backup
+from apex_core.nn.networks import QNetwork
+
+TargetRule = Callable[[QNetwork, QNetwork, Batch], Backup]  # Online, target, batch.
+
+_LOWEST_BONUS = -1.0
+
+
+def max_q(online: QNetwork, target: QNetwork, batch: Batch) -> Backup:
+    """G + γⁿ max Q_target(s') (Mnih et al. 2015)."""
+    evaluating = target.atoms(batch.next_observations)
+    selecting = target.distribution.mean(evaluating)
+    return Backup(batch.returns, batch.discounts, _greedy(selecting), evaluating)
+
+
+def double_q(online: QNetwork, target: QNetwork, batch: Batch) -> Backup:
+    """G + γⁿ Q_target(s', argmax Q_online(s')) (van Hasselt et al. 2016, equation 4)."""
+    evaluating = target.atoms(batch.next_observations)
+    selecting = online(batch.next_observations)
+    return Backup(batch.returns, batch.discounts, _greedy(selecting), evaluating)
+
+
+@dataclass(frozen=True)
+class Munchausen:
+    """G + α clip(τ ln π(a|s)) + γⁿ Σ π(a'|s') (Q_target(s', a') − τ ln π(a'|s')).
+
+    π is the softmax of Q_target / τ (Vieillard et al. 2020).
+    """
+
+    alpha: float
+    tau: float
+
+    def __call__(self, online: QNetwork, target: QNetwork, batch: Batch) -> Backup:
+        now = (target(batch.observations) / self.tau).log_softmax(1)
+        bonus = (self.tau * now.gather(1, batch.actions[:, None])[:, 0]).clamp(min=_LOWEST_BONUS)
+        atoms = target.atoms(batch.next_observations)
+        following = (target.distribution.mean(atoms) / self.tau).log_softmax(1)
+        entropy = -(following.exp() * following).sum(1)
+        returns = batch.returns + self.alpha * bonus + batch.discounts * self.tau * entropy
+        return Backup(returns, batch.discounts, following.exp(), atoms)
+
+
+def _greedy(values: Tensor) -> Tensor:
+    return torch.zeros_like(values).scatter_(1, values.argmax(1, keepdim=True), 1.0)
