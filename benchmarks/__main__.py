@@ -3,7 +3,7 @@
 import argparse
 
 from apex_core.allocator import keep_freed_memory
-from benchmarks import chores, clusters, crowd, learning, replay, roles, system
+from benchmarks import chores, clusters, crowd, learning, replay, roles, system, tools
 from benchmarks.figures import report
 
 QUICK = {
@@ -21,6 +21,8 @@ QUICK = {
     "crowd": crowd.crowd,
     "costs": clusters.costs,
     "actors": clusters.actors,
+    "presets": system.presets,
+    "report": tools.report,
 }
 # These train for hours in all, or need root, and run only when named.
 SLOW = {
@@ -29,6 +31,7 @@ SLOW = {
     "trained": learning.trained,
     "shard_memory": learning.shard_memory,
     "latency": clusters.latency,
+    "small_sweep": tools.small_sweep,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -12,7 +12,7 @@ import apex_dqn
 from apex_actors.catalog import make_games
 from apex_actors.exploration import epsilon_greedy
 from apex_actors.stacks import FrameStacks
-from apex_core.nn.policy import Policy
+from apex_core.nn.policy import Policy, halved
 from apex_dqn.checkpoints import Checkpoints
 from apex_dqn.cluster import LearnerStart
 from benchmarks.figures import Figure, alternate
@@ -75,7 +75,9 @@ def publishing(repeats: int, game: str = "qbert") -> list[Figure]:
 def _publishing(repeats: int, preset: str, learner, policy: Policy) -> list[Figure]:
     trainer, file = learner.trainer, learner.publisher.policy_file(0)
     parts = {
-        "the learner's thread copies": lambda: trainer.download(trainer.policy.state_dict()),
+        "the learner's thread copies": lambda: trainer.download(
+            halved(trainer.policy.state_dict())
+        ),
         "another thread serialises": lambda: learner.publisher.policy_file(0),
         "an actor loads": lambda: policy.load(file),
     }

@@ -3,6 +3,7 @@
 import subprocess
 import time
 
+from apex_dqn.presets import PRESETS
 from benchmarks import peers
 from benchmarks.figures import Figure, alternate, ratio
 from benchmarks.rigs import APEX, steady_rate, training
@@ -69,3 +70,11 @@ def start_up(repeats: int) -> list[Figure]:
     )
     train.at_most, helped.at_most = 10, 0.5
     return [train, helped]
+
+
+def presets(repeats: int) -> list[Figure]:
+    def rate(preset: str) -> float:
+        few_games = ["--set=env.games=32"] if preset in ("apex", "strong") else []  # Quick to load.
+        return steady_rate("frames", 20, "pong", f"--preset={preset}", "--device=cpu", *few_games)
+
+    return alternate(repeats, {f"{name}, frames/s": lambda n=name: rate(n) for name in PRESETS})

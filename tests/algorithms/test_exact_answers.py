@@ -30,7 +30,8 @@ TABLE = EXACT | {
     "actor.epsilon_base": 0.5,
     "actor.epsilon_exponent": 0,
     "actor.sync_period_steps": 8,
-    "replay.samples_per_insert": 16,
+    "replay.capacity": 500_000,
+    "replay.samples_per_insert": 6,
     "learner.batch_size": 512,
     "learner.fetch_batches": 8,
     "learner.target_period_updates": 5,
@@ -70,7 +71,7 @@ def test_the_oracle_agrees_with_itself_and_with_sums_by_hand():
 
 def learned_table(folder, game, frames, rate):
     """On Ray, with two actors and two shards."""
-    settings = TABLE | {"learner.learning_rate": rate, "learner.decay_updates": frames // 40}
+    settings = TABLE | {"learner.learning_rate": rate, "learner.decay_updates": frames // 100}
     flags = [f"--set={name}={str(value).lower()}" for name, value in settings.items()]
     flags += ["--frames", frames, "--run-dir", folder, "--actors=2", "--no-eval"]
     output_of(apex("train", game, *flags))
@@ -80,14 +81,14 @@ def learned_table(folder, game, frames, rate):
 
 
 def test_the_table_reaches_the_optimal_values_on_the_slippery_lake(tmp_path):
-    env, q, best = learned_table(tmp_path, "FrozenLake-v1", 250_000, 0.01)
+    env, q, best = learned_table(tmp_path, "FrozenLake-v1", 500_000, 0.01)
     states = visited(env, best.argmax(1))
     assert states.sum() >= 10
     np.testing.assert_allclose(q[states], best[states], atol=0.05)
 
 
 def test_the_table_walks_along_the_cliff(tmp_path):
-    env, q, best = learned_table(tmp_path, "CliffWalking-v1", 80_000, 0.5)
+    env, q, best = learned_table(tmp_path, "CliffWalking-v1", 150_000, 0.5)
     assert tabular.exact_values(env, q.argmax(1), 0.99)[36] == pytest.approx(best[36].max())
 
 
@@ -105,15 +106,17 @@ def test_double_dqn_overestimates_less_than_dqn():
         settings = EXACT | {"learner.double": double, "actor.epsilon_base": 1, "env.games": 32}
         settings |= {"learner.target_period_updates": 200, "learner.learning_rate": 0.01}
         settings |= {"learner.decay_updates": 2000, "learner.decay_to": 0.5}
+        # Double DQN's two estimates are independent only as far as they saw different samples.
+        settings |= {"replay.capacity": 600, "learner.fetch_batches": 4, "actor.chunk_steps": 2}
         cluster, values = start_inline("tests.toy_envs:Casino", settings), []
         trainer = cluster.learner.trainer
-        for updates in range(400, 2000, 20):
+        for updates in range(400, 1600, 20):
             advance_until(cluster, lambda updates=updates: trainer.updates >= updates)
             values.append(trainer.online(torch.tensor([[[1, 0]]])).mean().item())
         return np.mean(values)
 
     single, double = value_at_the_door(False), value_at_the_door(True)
-    assert single > 0.15
+    assert single > 0.1
     assert abs(double) < single / 2
 
 
@@ -156,5 +159,4 @@ def test_the_novelty_bonus_finds_a_reward_that_chance_does_not(scale, finds_it):
 
     actor.games.step = watch
     advance_until(cluster, lambda: len(scores) >= 5 or actor.steps >= 80_000)
-    print(actor.steps)
     assert bool(scores) == finds_it

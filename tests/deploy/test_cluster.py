@@ -1,16 +1,21 @@
 """Ray clusters of several hosts. `make cluster-test` runs these, as root."""
 
+import itertools
 import json
+import shutil
 import signal
 import time
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 from apex_dqn import scaling
+from apex_dqn.analysis.runs import read_runs
+from tests.dqn.test_own_parts import ALL_FOUR, EXAMPLES
 from tests.network import join_ray, network, shared_folder, start_ray, wait_for_status
 from tests.processes import MATCH, tiny_flags
-from tests.support import read_rows, wait_until
+from tests.support import TINY, read_rows, wait_until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 
@@ -105,3 +110,18 @@ def test_a_slurm_job_requeues_and_gets_its_replay_back_on_other_nodes():
         assert resumed["replay_size"] == rows[-1]["replay_size"] > 0
         assert json.loads((folder / "run" / "status.json").read_text())["state"] == "finished"
         assert (folder / "asked").read_text() == "requeue 41\n"
+
+
+def test_a_sweep_on_a_cluster_takes_the_users_modules_to_every_node():
+    with network(3) as (_, (head, *workers)):
+        _, address, *_ = start_ray(head, workers)
+        shutil.copytree(EXAMPLES, head.path("/tmp/mine"))  # No other host can see them.
+        settings = TINY | ALL_FOUR | {"budget.frames": 20_000, "placement.metrics_period_s": 0.5}
+        sweep = {"games": "own_environment:Corridor", "seeds": [0, 1], "settings": settings}
+        head.path("/tmp/mine/s.toml").write_text(tomli_w.dumps(sweep))
+        script = f"cd /tmp/mine && apex sweep s.toml --ray {address} && apex report runs"
+        assert head.start("sh", "-c", script).wait() == 0, head.path("/tmp/log").read_text()
+        runs, _ = read_runs([head.path("/tmp/mine/runs")])
+        assert [run.score for run in runs] == [1, 1]
+        rows = read_rows(runs[0].folder / "metrics.jsonl")
+        assert {"user/position", "user/pull", "user/clipped_share"} <= {*itertools.chain(*rows)}

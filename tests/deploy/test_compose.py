@@ -99,8 +99,10 @@ def test_the_stack_trains_heals_scales_and_resumes(compose, tmp_path):
     output_of(apex("scale", folder, "--actors=1"))
     advances(lambda row: row["actors"] == 1)
 
-    kill_inside(compose("ps", "--quiet", "head").strip())
     started = json.loads((folder / "run.json").read_text())["starts"]
+    kill_inside(compose("ps", "--quiet", "head").strip())
+    wait_until(lambda: not compose("ps", "--quiet", "--status=running", "launcher").strip())
+    compose("up", "--detach", "--scale", "worker=3")
     wait_until(lambda: json.loads((folder / "run.json").read_text())["starts"] != started, 300)
     advances(lambda row: row["actors"] == 3)
 

@@ -24,7 +24,15 @@ def plan(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("atari5", 15), ("actor_count", 30), ("replay_size", 25), ("small", 8)]
+    ("name", "count"),
+    [
+        ("atari5", 15),
+        ("actor_count", 30),
+        ("replay_size", 25),
+        ("small", 8),
+        ("six_games", 6),
+        ("pong_ablation", 5),
+    ],
 )
 def test_the_sweeps_that_are_shipped(name, count):
     runs = read_plan(ROOT / "experiments" / f"{name}.toml", Path("out"), {})
