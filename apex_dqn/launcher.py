@@ -154,7 +154,9 @@ class _Run:
             episodes = self.config.eval.final_episodes
             _log.info(f"Evaluating the policy on {episodes} new games.")
             policy = load_policy(self.folder.policy, allow_import=True)
-            series = Series(episodes=episodes, seed=self.config.seed)
+            series = Series(
+                episodes=episodes, seed=self.config.seed, most_cpus=self.config.placement.cpus
+            )
             scores = score_policy(policy, series, self.stop.check)
             write_json(self.folder.final_eval, asdict(scores))
         mean: float = json.loads(self.folder.final_eval.read_text())["mean"]

@@ -18,9 +18,9 @@ from apex_actors.games import Games
 from apex_actors.search import Search
 from apex_core import seeds
 from apex_core.arrays import Array
-from apex_core.config import EnvConfig
 from apex_core.errors import RunError
 from apex_core.nn.policy import Policy, policy_file
+from apex_core.policy_file import PolicyInfo
 from apex_dqn.files import write_whole
 from apex_dqn.placement import usable_cpus
 from apex_dqn.threads import torch_threads
@@ -30,6 +30,7 @@ class Series(BaseModel):
     episodes: int
     seed: int
     simulations: int = 0  # Of a search before each move.
+    most_cpus: int | None = None
 
 
 def start_match(policy: Policy, game: Games, seed: int, index: int) -> Match:
@@ -38,7 +39,8 @@ def start_match(policy: Policy, game: Games, seed: int, index: int) -> Match:
 
 def play(policy: Policy, series: Series, check_stop: Callable[[], None]) -> list[float]:
     """Each process claims the next game that is free, so none idles while another has a queue."""
-    helper_count = min(series.episodes, usable_cpus()) - 1 if _is_portable(policy.info.env) else 0
+    players = min(series.episodes, usable_cpus(), series.most_cpus or series.episodes)
+    helper_count = players - 1 if _is_portable(policy.info) else 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with _helpers(policy, series, folder, helper_count) as helpers:
@@ -52,10 +54,13 @@ def play(policy: Policy, series: Series, check_stop: Callable[[], None]) -> list
             return [float(file.read_text()) for file in files]
 
 
-def _is_portable(env: EnvConfig) -> bool:
-    """An environment that the caller registered is known to this process alone."""
+def _is_portable(info: PolicyInfo) -> bool:
+    """What the caller defined or registered is known to this process alone."""
+    env = info.env
+    if any(path.startswith("__main__") for path in (env.game, info.network.torso or "")):
+        return False
     if env.protocol != "gymnasium" or ":" in env.game:
-        return not env.game.startswith("__main__")
+        return True
     return str(gymnasium.spec(env.game).entry_point).startswith("gymnasium.")
 
 
@@ -89,8 +94,6 @@ def _helpers(
     policy: Policy, series: Series, folder: Path, count: int
 ) -> Iterator[list[subprocess.Popen[bytes]]]:
     """Not through multiprocessing, which would run the caller's script again in each."""
-    if (policy.info.network.torso or "").startswith("__main__"):
-        count = 0
     if count:
         (folder / "policy").write_bytes(policy_file(policy.network.state_dict(), policy.info))
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -102,7 +102,7 @@ class Supervisor:
         from apex_dqn.on_ray.start import running_ray
 
         modules = user_code.files_to_send(self.launch.config)
-        stack.enter_context(running_ray(placement.ray, self.folder.logs, modules))
+        stack.enter_context(running_ray(placement.ray, self.folder.logs, modules, placement.cpus))
         from apex_dqn.on_ray.cluster import RayCluster
 
         recovery = Recovery(self._next_launch, self._learner_start)

@@ -55,7 +55,9 @@ class _Client:
             self.version, self.fetched = weights.version, self.fetched + 1
 
 
-def _play(launch, addresses, url, tmp, recorded, indices, end) -> dict[int, tuple[int, int]]:
+def _play(
+    launch, addresses, url, tmp, recorded, indices, end, offered
+) -> dict[int, tuple[int, int]]:
     clients = [_Client(launch, addresses, index, url, tmp) for index in indices]
 
     def sync() -> None:
@@ -65,9 +67,12 @@ def _play(launch, addresses, url, tmp, recorded, indices, end) -> dict[int, tupl
             time.sleep(max(0, _SYNC_PERIOD_S / len(clients) - (time.monotonic() - start)))
 
     (syncing := threading.Thread(target=sync)).start()
-    while time.time() < end:
+    start = time.time()
+    chunks_per_s = offered / _CLIENTS / np.mean([len(chunk.priorities) for chunk in recorded])
+    while (now := time.time()) < end:
         for client in clients:
-            while client.writer.has_room():
+            due = (now - start) * chunks_per_s + 3 * client.index / _CLIENTS  # Not all in step.
+            while client.writer.has_room() and client.sent < due:
                 client.send(recorded[client.sent % len(recorded)])
         time.sleep(0.01)
     syncing.join()
@@ -83,7 +88,7 @@ def _stored(served: Served) -> Counter[tuple[int, int]]:
     return Counter(tuple(part.view(np.uint8)[_STAMP].view("<u4").tolist()) for part in parts)
 
 
-def _once(served: Served, recorded: list[Chunks]) -> dict[str, float]:
+def _once(served: Served, recorded: list[Chunks], offered: float) -> dict[str, float]:
     served.empty()
     with contextlib.ExitStack() as stack:
         url, tmp = stack.enter_context(RedisProcess()).url, tempfile.TemporaryDirectory()
@@ -92,10 +97,10 @@ def _once(served: Served, recorded: list[Chunks]) -> dict[str, float]:
         publisher.nodes, publisher.period_updates = -(-_CLIENTS // _PER_NODE), 1
         spawn = multiprocessing.get_context("spawn")
         pool = stack.enter_context(ProcessPoolExecutor(_PROCESSES, spawn))
-        end = time.time() + _SECONDS + 30  # They take a while to start.
+        end = time.time() + _SECONDS + 20  # They take a while to start.
         arguments = served.launch, served.addresses, url, stack.enter_context(tmp), recorded
         shares = np.array_split(np.arange(_CLIENTS), _PROCESSES)
-        jobs = [pool.submit(_play, *arguments, share.tolist(), end) for share in shares]
+        jobs = [pool.submit(_play, *arguments, share.tolist(), end, offered) for share in shares]
 
         def publish() -> None:
             while time.time() < end:
@@ -129,9 +134,12 @@ def _once(served: Served, recorded: list[Chunks]) -> dict[str, float]:
 def crowd(repeats: int) -> list[Figure]:
     launch = apex_launch("pong", {"replay.capacity": 40_000_000, "placement.device": "cpu"})
     recorded = list(Recording.of(launch, games=8, steps_each=1000).cut())
+    figures = []
     with serve(launch, _SHARDS) as served:
-        runs = [_once(served, recorded) for _ in range(repeats)]
-    figures = {name: Figure(name, [run[name] for run in runs]) for name in runs[0]}
-    figures["inserts/s"].at_least = 50_000
-    figures["chunks lost"].at_most = figures["chunks stored twice"].at_most = 0
-    return list(figures.values())
+        for load, offered in (("offering 100,000/s", 1e5), ("flat out", 1e9)):
+            runs = [_once(served, recorded, offered) for _ in range(repeats)]
+            own = {name: Figure(f"{load}: {name}", [run[name] for run in runs]) for name in runs[0]}
+            own["inserts/s"].at_least = 50_000
+            own["chunks lost"].at_most = own["chunks stored twice"].at_most = 0
+            figures += own.values()
+    return figures

@@ -19,9 +19,9 @@ the flags. An unknown key or a value out of range is refused before anything sta
 apex train breakout --set returns.n_step=3 --set learner.loss=mse --frames 10M
 ```
 
-`quick`, the default preset, aims at the best score soonest on a small machine. `apex` has the
-settings of Horgan et al. 2018, "Distributed Prioritized Experience Replay". Neither changes with
-the hardware. `[budget]` and `[placement]` may change when a run is resumed; nothing else may.
+The tables show two of the [presets](algorithms.md#presets); `apex config --preset NAME` prints any.
+None changes with the hardware. `[budget]` and `[placement]` may change when a run is resumed;
+nothing else may. Counts may be typed as `10M`, `1e7` or `10_000_000`; in a file, quote `"10M"`.
 """
 
 

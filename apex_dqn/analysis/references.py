@@ -3,8 +3,10 @@
 import contextlib
 import csv
 import functools
+import io
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,28 +37,32 @@ class Reference(NamedTuple):
 
 
 def read_references(path: Path) -> list[Reference]:
-    points = defaultdict(list)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, skipinitialspace=True)
-            rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
-            header = [name.lower() for name in next(rows, [])]
-            if missing := [name for name in _COLUMNS if name not in header]:
-                raise UsageError(
-                    f"the header lacks {', '.join(missing)}; commas must separate cells"
-                )
-            for cells in rows:
-                if any(cells[len(header) :]):
-                    raise UsageError("it has more cells than the header")
-                row = defaultdict(str, zip(header, cells, strict=False))
-                key = row["agent"], row["source"], _protocol(row), _game(row["game"])
-                points[key].append([_number(row, "frames"), _number(row, "mean_score")])
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (UnicodeError, csv.Error) as error:
-        raise UsageError(f"{path} is not CSV in UTF-8: {error}") from None
-    except UsageError as error:
+    except UnicodeError as error:
+        raise UsageError(f"{path} is not in UTF-8: {error}") from None
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return _parse([cell.strip() for cell in row] for row in reader if "".join(row).strip())
+    except (UsageError, csv.Error) as error:
         raise UsageError(f"{path}, line {reader.line_num}: {error}") from None
+
+
+def _parse(rows: Iterator[list[str]]) -> list[Reference]:
+    header, points = [name.lower() for name in next(rows, [])], defaultdict(list)
+    if missing := [name for name in _COLUMNS if name not in header]:
+        raise UsageError(f"the first row must name the columns, and lacks {', '.join(missing)}")
+    for cells in rows:
+        if any(cells[len(header) :]):
+            raise UsageError("it has more cells than the header")
+        row = defaultdict(str, zip(header, cells, strict=False))
+        key = row["agent"], row["source"], _protocol(row), _game(row["game"])
+        points[key].append([_number(row, "frames"), _number(row, "mean_score")])
+    if not points:
+        raise UsageError("there is no row after the header")
     return [Reference(*key, np.array(sorted(each))) for key, each in points.items()]
 
 

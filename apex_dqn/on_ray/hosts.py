@@ -157,7 +157,8 @@ class LearnerHost(TorchHost):
         self._learner.feed.expect_writers(roster.actors)
         self._learner.publisher.nodes = roster.actor_nodes
         self._waited_s += _take_turn(self._learner.step, _LEARNER_WAIT_S)
-        return reports.from_learner(self._learner, self._waited_s)
+        paced_s = self._learner.pace.refusals * _LEARNER_WAIT_S  # That is not for the actors.
+        return reports.from_learner(self._learner, self._waited_s - paced_s)
 
     def save(self, frames: int) -> SavedLearner:
         from apex_dqn import reports

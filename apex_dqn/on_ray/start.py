@@ -39,7 +39,9 @@ _PRIVATE = ROLE_FRIENDLY | {
 
 
 @contextlib.contextmanager
-def running_ray(address: str | None, logs: Path, modules: Sequence[str] = ()) -> Iterator[None]:
+def running_ray(
+    address: str | None, logs: Path, modules: Sequence[str] = (), cpus: int | None = None
+) -> Iterator[None]:
     """`modules` are files and folders of Python that a cluster's other nodes may not have."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment(QUIET_RAY | ({} if address else _PRIVATE)))
@@ -64,7 +66,7 @@ def running_ray(address: str | None, logs: Path, modules: Sequence[str] = ()) ->
             stack.callback(ray.shutdown)
             callers = set(psutil.Process().children(recursive=True))
             with _immune_children():
-                _start_private(folder)
+                _start_private(folder, cpus)
                 rays = set(psutil.Process().children(recursive=True)) - callers
                 stack.enter_context(reaper(folder, rays))
             stack.callback(_shut_down, rays)
@@ -106,7 +108,7 @@ def private_home(folder: Path) -> dict[str, str]:
     return {"HOME": str(folder), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
 
 
-def _start_private(folder: Path) -> None:
+def _start_private(folder: Path, cpus: int | None) -> None:
     from ray._private import ray_constants
 
     if ray_constants.ENABLE_RAY_CLUSTER:
@@ -117,7 +119,7 @@ def _start_private(folder: Path) -> None:
     with _environment(private_home(folder) | {"PYTHONPATH": os.pathsep.join(sys.path)}):
         _init(
             address="local",
-            num_cpus=usable_cpus(),
+            num_cpus=min(usable_cpus(), cpus or usable_cpus()),  # It starts a process for each.
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             _node_ip_address="127.0.0.1",

@@ -9,10 +9,12 @@ class Pace:
     def __init__(self, updates_per_s: float | None) -> None:
         self._period_s = 1 / updates_per_s if updates_per_s else 0
         self._due = 0.0
+        self.refusals = 0
 
     def take(self) -> bool:
         """Count an update and return True, or return False: wait."""
         if (now := time.monotonic()) < self._due:
+            self.refusals += 1
             return False
         self._due = max(self._due, now - _CATCH_UP_S) + self._period_s
         return True

@@ -38,10 +38,11 @@ def learns_spot(settings):
     return False
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_learns_a_toy_task(preset):
+def test_every_preset_learns_a_toy_task(preset, device):
     own = apex_dqn.configure("pong", preset=preset)
-    settings = {"preset": preset, "network.kind": own.network.kind}
+    settings = {"preset": preset, "network.kind": own.network.kind, "placement.device": device}
     settings["learner.target_period_updates"] = 40 if own.learner.target_period_updates else "off"
     assert preset in SUMMARIES
     assert learns_spot(settings | {"replay.samples_per_insert": 8})

@@ -88,7 +88,7 @@ def test_a_long_live_record_is_thinned_but_keeps_its_ends(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (REFERENCE.replace(",", ";"), "line 1: the header lacks agent"),
+        (REFERENCE.replace("agent", "who"), "line 1: .* lacks agent"),
         (REFERENCE.replace("4000", '"4,000"'), "line 3: frames is '4,000'"),
         (REFERENCE.replace("4000", "4,000"), "line 3: it has more cells"),
     ],
@@ -107,7 +107,9 @@ def test_the_page_in_a_browser_and_its_exports(tmp_path, monkeypatch):
         write_run(tmp_path / "c", "pong", [21], {"env.protocol": "noop"}),
         write_run(tmp_path / "broken", "pong", [-1e6], {"seed": 2}, state="failed"),
     ]
-    (tmp_path / "r.csv").write_bytes(("\ufeff" + REFERENCE + ",,\n").replace("\n", "\r\n").encode())
+    (tmp_path / "r.csv").write_bytes(
+        ("\ufeff" + REFERENCE + ",,\n").replace(",", ";").replace("\n", "\r\n").encode()
+    )
     write_report(folders, tmp_path / "page.html", [tmp_path / "r.csv"], tmp_path / "out")
 
     browser = [require("chromium"), "--headless", "--dump-dom", f"--user-data-dir={tmp_path}/u"]
