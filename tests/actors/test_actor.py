@@ -60,7 +60,8 @@ def test_random_streams_differ_by_seed_actor_game_restart_and_purpose():
             actions = np.array([actor.exploration.choose(np.zeros((2, 9))) for _ in range(20)])
             choices += [game.tobytes() for game in actions.T]
     assert len(set(starts)) == len(set(choices)) == 12
-    assert len({seeds.generator(0, stream, 1).random() for stream in seeds.Stream}) == 6
+    purposes = seeds.Stream.__members__.values()  # With any that share a number.
+    assert len({seeds.generator(0, each, 1).random() for each in purposes}) == len(purposes)
 
 
 def test_a_games_seed_belongs_to_its_slot():

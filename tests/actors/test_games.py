@@ -40,7 +40,7 @@ def test_a_game_that_is_cut_off_ends_on_its_real_last_frame():
 def test_noop_starts_vary_and_actions_do_not_stick():
     games = AtariGames(EnvConfig(protocol="noop", max_episode_frames=4), 1)
     games.reset(np.array([0]))
-    ale, starts = games._consoles[0]._ale, set()
+    ale, starts = games._consoles[0].ale, set()
     for _ in range(200):
         games.step(np.array([0]))
         starts.add(ale.getEpisodeFrameNumber())
