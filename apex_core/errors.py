@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterable
-from pathlib import Path
 
 
 class UsageError(ValueError):
@@ -11,13 +10,6 @@ class UsageError(ValueError):
 
 class RunError(RuntimeError):
     """A run could not go on. The command exits with 1."""
-
-
-def check_format(path: Path, fields: object, newest: int) -> None:
-    """A file from a later release must not be taken for a damaged one."""
-    found = fields.get("format") if isinstance(fields, dict) else None
-    if isinstance(found, int) and found > newest:
-        raise UsageError(f"{path} has format {found}, which needs a newer apex-dqn than this one")
 
 
 def unknown(kind: str, typed: str, choices: Iterable[str]) -> UsageError:

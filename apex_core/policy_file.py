@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 from safetensors import SafetensorError, safe_open
 
+from apex_core import formats
 from apex_core.config import EnvConfig, Fraction, NetworkConfig, ReturnsConfig
-from apex_core.errors import UsageError, check_format
+from apex_core.errors import UsageError
 from apex_core.spec import GameSpec
 
 FORMAT = 1
@@ -37,14 +38,12 @@ def read_info(path: Path) -> PolicyInfo:
     damaged = UsageError(f"{path} is damaged, or is not an apex-dqn policy")
     try:
         with safe_open(path, framework="numpy") as file:
-            fields = json.loads((file.metadata() or {})[METADATA_KEY])
-    except (SafetensorError, KeyError, ValueError, RecursionError, OSError) as error:
+            text = (file.metadata() or {})[METADATA_KEY]
+    except (SafetensorError, KeyError, ValueError, OSError) as error:
         raise damaged from error
-    check_format(path, fields, FORMAT)
-    try:
-        return PolicyInfo.model_validate(fields)
-    except ValidationError as error:
-        raise damaged from error
+    if info := formats.parse(PolicyInfo, text, path, FORMAT):
+        return info
+    raise damaged
 
 
 def info_of(file: bytes) -> PolicyInfo:

@@ -11,7 +11,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, StringConstraints
 
-from apex_core.errors import RunError, check_format
+from apex_core import formats
+from apex_core.errors import RunError
 from apex_core.replay.protocol import unless_down
 from apex_core.replay.replay_pb2 import SnapshotPage
 from apex_dqn import snapshots
@@ -154,17 +155,9 @@ class Checkpoints:
 
 def _read(path: Path) -> Checkpoint | None:
     file = path / _MANIFEST
-    try:
-        fields = json.loads(file.read_bytes())
-    except ValueError:
-        fields = None
-    check_format(file, fields, FORMAT)
-    try:
-        manifest = Manifest.model_validate(fields)
-        if manifest.checksum == manifest.sealed().checksum:
-            return Checkpoint(path, manifest)
-    except ValueError:
-        pass
+    manifest = formats.parse(Manifest, file.read_bytes(), file, FORMAT)
+    if manifest and manifest.checksum == manifest.sealed().checksum:
+        return Checkpoint(path, manifest)
     _log.warning(f"{file} is damaged.")
     return None
 

@@ -1,10 +1,9 @@
 """How many processes and threads a run gets. Nothing here changes what is learned."""
 
-import math
 import os
-from pathlib import Path
 from typing import NamedTuple
 
+from apex_core import cgroups
 from apex_core.config import Config
 from apex_dqn.sizes import ATARI, network_size
 
@@ -31,11 +30,7 @@ class Placement(NamedTuple):
 def usable_cpus() -> int:
     """The least of the affinity mask, the cgroup's quota and SLURM's grant."""
     affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [affinity or 1]
-    if (cgroup := Path("/sys/fs/cgroup/cpu.max")).exists():
-        quota, period = cgroup.read_text().split()
-        if quota != "max":
-            limits.append(math.ceil(int(quota) / int(period)))
+    limits = [affinity or 1, *cgroups.cpu_limits()]
     if granted := os.environ.get("SLURM_CPUS_PER_TASK"):
         limits.append(int(granted))
     return min(limits)

@@ -14,8 +14,9 @@ from typing import Any
 import filelock
 from pydantic import BaseModel
 
+from apex_core import formats
 from apex_core.config import Config
-from apex_core.errors import UsageError, check_format
+from apex_core.errors import UsageError
 from apex_core.policy_file import POLICY_FILE
 from apex_dqn.files import write_json, write_whole
 from apex_dqn.settings import read_config, to_toml
@@ -97,16 +98,9 @@ class RunFolder:
             self._write_identity()
 
     def _read_identity(self) -> Identity:
-        damaged = UsageError(f"{self._identity} is damaged")
-        try:
-            fields = json.loads(self._identity.read_bytes())
-        except ValueError:
-            raise damaged from None
-        check_format(self._identity, fields, FORMAT)
-        try:
-            return Identity.model_validate(fields)
-        except ValueError:
-            raise damaged from None
+        if record := formats.parse(Identity, self._identity.read_bytes(), self._identity, FORMAT):
+            return record
+        raise UsageError(f"{self._identity} is damaged")
 
     def _write_identity(self) -> None:
         write_json(self._identity, self._record.model_dump())
