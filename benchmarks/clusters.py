@@ -8,6 +8,7 @@ import psutil
 from benchmarks.figures import Figure, alternate, ratio
 from benchmarks.replay import inserts_per_s, samples_per_s
 from benchmarks.rigs import Recording, apex_launch, serve, training
+from benchmarks.roles import playing
 from tests.network import network, start_ray, wait_for_status
 from tests.processes import MATCH
 
@@ -44,6 +45,9 @@ def costs(_: int) -> list[Figure]:
                 "bytes per insert": sent / sum(len(part.priorities) for part in parts),
                 "bytes per sample": sum(array.nbytes for array in drawn[1:]) / 2048,
             }
+        for games in (2, 16, 64):
+            with playing(game, games) as steps_per_s:
+                measured[f"frames/s of an actor with {games} games"] = 4 * steps_per_s()
         figures += [Figure(f"{game}, {name}", [value]) for name, value in measured.items()]
     return figures
 

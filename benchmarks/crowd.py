@@ -119,6 +119,8 @@ def _once(served: Served, recorded: list[Chunks], offered: float) -> dict[str, f
         seconds, inserts, sent_bytes = counts() - before
         results = {index: result for job in jobs for index, result in job.result().items()}
     sent = Counter((index, n) for index, (count, _) in results.items() for n in range(count))
+    if any(status.size < status.inserted for status in (s.stats() for s in served.shards)):
+        raise RuntimeError("the shards overflowed, so their evictions would be counted as losses")
     stored = _stored(served)
     return {
         "inserts/s": inserts / seconds,
@@ -132,7 +134,7 @@ def _once(served: Served, recorded: list[Chunks], offered: float) -> dict[str, f
 
 
 def crowd(repeats: int) -> list[Figure]:
-    launch = apex_launch("pong", {"replay.capacity": 40_000_000, "placement.device": "cpu"})
+    launch = apex_launch("pong", {"replay.capacity": 80_000_000, "placement.device": "cpu"})
     recorded = list(Recording.of(launch, games=8, steps_each=1000).cut())
     figures = []
     with serve(launch, _SHARDS) as served:

@@ -4,16 +4,16 @@ import json
 import math
 import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 
-from apex_dqn.placement import usable_cpus
 from benchmarks import chores
 from benchmarks.figures import RESULTS, Figure
-from benchmarks.rigs import APEX, training
+from benchmarks.rigs import APEX, EXPERIMENTS, training
 
 # Dopamine's Rainbow at 10M frames with sticky actions; mean of 5 seeds (google/dopamine).
 RAINBOW = {
@@ -43,25 +43,17 @@ def pong_to_18(
     return [Figure("Pong to +18, minutes", runs, at_most=at_most_minutes)]
 
 
-def scores(repeats: int, games: Sequence[str] = tuple(RAINBOW)) -> list[Figure]:
-    """Inline, so that a seed repeats exactly, and with one run on each core."""
-
-    def score(game: str, seed: int) -> float:
-        alone = "--inline", "--no-eval", "--set=placement.learner_threads=1"
-        with training(game, "--frames=4M", f"--seed={seed}", *alone) as run:
-            if run.process.wait():
-                raise RuntimeError(f"training on {game} failed")
-            RESULTS.mkdir(exist_ok=True)
-            shutil.copy(run.folder / "policy.safetensors", RESULTS / f"{game}.safetensors")
-            printed = subprocess.check_output([*APEX, "eval", run.folder, "--json"])
-        return json.loads(printed)["mean"]
-
-    with ThreadPoolExecutor(usable_cpus()) as executor:
-        runs = {game: [executor.submit(score, game, s) for s in range(repeats)] for game in games}
-    return [
-        Figure(f"{game} at 4M frames", [run.result() for run in runs[game]], RAINBOW[game])
-        for game in games
-    ]
+def scores(_: int) -> list[Figure]:
+    figures = []
+    RESULTS.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as out:
+        subprocess.run([*APEX, "sweep", EXPERIMENTS / "six_games.toml", "--out", out], check=True)
+        for game, target in RAINBOW.items():
+            (run,) = Path(out).glob(f"{game}-*")
+            shutil.copy(run / "policy.safetensors", RESULTS / f"{game}.safetensors")
+            score = json.loads((run / "final_eval.json").read_text())["mean"]
+            figures.append(Figure(f"{game} at 4M frames", [score], target))
+    return figures
 
 
 def trained(repeats: int) -> list[Figure]:

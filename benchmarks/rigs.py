@@ -33,6 +33,7 @@ from apex_dqn.cluster import Launch
 from apex_dqn.placement import Placement
 from apex_dqn.settings import resolve
 
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 APEX = [sys.executable, "-m", "apex_dqn"]
 
 

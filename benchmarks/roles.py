@@ -1,5 +1,8 @@
 """An actor and the learner, each against its own limit."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+
 import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
@@ -12,23 +15,29 @@ from benchmarks.rigs import Recording, apex_launch, serve, steady_rate
 _GAMES = 64
 
 
-def actor(repeats: int, game: str = "pong") -> list[Figure]:
+@contextlib.contextmanager
+def playing(game: str, games: int) -> Iterator[Callable[[], float]]:
+    """An actor of the `apex` preset on one thread, as a way to measure its steps/s."""
     torch.set_num_threads(1)
-    launch = apex_launch(game, {"env.games": _GAMES, "placement.device": "cpu"})
+    with serve(apex_launch(game, {"env.games": games, "placement.device": "cpu"}), 1) as served:
+        assembly = served.assembly()
+        assembly.learner(LearnerStart()).step()  # Publishes the first weights.
+        player = assembly.actor(0)
+        yield lambda: rate(lambda: games * player.step(), 4)
+
+
+def actor(repeats: int, game: str = "pong") -> list[Figure]:
     random, bare = np.random.default_rng(0), AtariVectorEnv(game, _GAMES, num_threads=1)
     bare.reset()
 
     def step_bare() -> int:
-        return len(bare.step(random.integers(launch.spec.actions, size=_GAMES))[0])
+        return len(bare.step(random.integers(bare.single_action_space.n, size=_GAMES))[0])
 
-    with serve(launch, 1) as served:
-        assembly = served.assembly()
-        assembly.learner(LearnerStart()).step()  # Publishes the first weights.
-        player = assembly.actor(0)
+    with playing(game, _GAMES) as steps_per_s:
         ours, theirs = alternate(
             repeats,
             {
-                "actor, steps/s": lambda: rate(lambda: _GAMES * player.step(), 4),
+                "actor, steps/s": steps_per_s,
                 "AtariVectorEnv alone, steps/s": lambda: rate(step_bare, 4),
             },
         )

@@ -11,7 +11,7 @@ import numpy as np
 from apex_dqn.atari57 import RANDOM_AND_HUMAN
 from apex_dqn.settings import resolve, to_toml
 from benchmarks.figures import Figure, alternate
-from benchmarks.rigs import APEX, training
+from benchmarks.rigs import APEX, EXPERIMENTS, training
 
 _SEEDS, _ROWS = 5, 50_000
 
@@ -62,5 +62,5 @@ def report(repeats: int) -> list[Figure]:
 
 def small_sweep(_: int) -> list[Figure]:
     with tempfile.TemporaryDirectory() as out:
-        file = Path(__file__).parents[1] / "experiments" / "small.toml"
+        file = EXPERIMENTS / "small.toml"
         return [Figure("minutes", [seconds_of("sweep", file, "--out", out) / 60], at_most=10)]

@@ -85,6 +85,8 @@ def _by_game(kind: _Kind, groups: Sequence[Group], references: Sequence[Referenc
         return None
     protocol, drawn = groups[0].protocol, [pair for panel in panels.values() for pair in panel]
     styles = {group.label: {"color": _colour(group.colour)} for group, _ in drawn}
+    if kind.name == "values":
+        styles["returns obtained"] = {"color": "grey", "linestyle": "--", "linewidth": 1.2}
     references = [reference for reference in references if reference.game in panels]
     for index, label in enumerate(dict.fromkeys(each.label(protocol) for each in references)):
         grey = str(0.1 + 0.25 * (index // len(_DASHES) % 3))
