@@ -186,7 +186,8 @@ class Progress:
         waits = {
             "actors": self._learner.waited_for_actors_s - learner.waited_for_actors_s,
             "replay": self._learner.waited_for_replay_s - learner.waited_for_replay_s,
-            "learner": _WAITING_SHARE * seconds,
+            # Inline roles take turns, so the learner always waits, and the longer turn counts.
+            "learner": seconds * (0.5 if self._config.placement.inline else _WAITING_SHARE),
         }
         samples = updates * self._config.learner.batch_size
         return {

@@ -27,7 +27,15 @@ def write_sweep(folder: Path) -> None:
     with training("CartPole-v1", "--inline", "--frames=8", "--no-eval") as run:
         run.process.wait()
         row = json.loads((run.folder / "metrics.jsonl").read_text().splitlines()[-1])
-    varied = "frames", "score_frames", "wall_s", "score", "eval_q_value", "eval_return"
+    varied = (
+        "frames",
+        "score_frames",
+        "wall_s",
+        "score",
+        "train_score",
+        "eval_q_value",
+        "eval_return",
+    )
     rest = {name: value for name, value in row.items() if name not in varied}
     rest = json.dumps(rest | {"bottleneck": "actors"})[1:]
     line = "{" + "".join(f'"{name}": %.10g, ' for name in varied) + rest + "\n"
@@ -38,7 +46,9 @@ def write_sweep(folder: Path) -> None:
             (run / "config.toml").write_text(to_toml(resolve(game, None, {"seed": seed})))
             skill = random.uniform(0.5, 2) * np.sqrt(frames / frames[-1])
             scores = low + (high - low) * skill * random.normal(1, 0.2, _ROWS)
-            columns = np.stack([frames, frames, frames / 800, scores, 1.2 * skill, skill], 1)
+            columns = np.stack(
+                [frames, frames, frames / 800, scores, scores, 1.2 * skill, skill], 1
+            )
             (run / "metrics.jsonl").write_text(line * _ROWS % tuple(columns.ravel().tolist()))
 
 

@@ -12,6 +12,7 @@ def write_run(folder, game, scores, settings=None, state="finished", step=1000, 
     with (folder / "metrics.jsonl").open("w") as file:
         for i, score in enumerate(scores, start=1):
             row = {"frames": i * step, "wall_s": i, "score": score, "score_frames": i * step}
+            row |= {"train_score": score}
             row |= {"frames_per_s": step, "bottleneck": "actors" if i % 4 else "learner"}
             row |= {"eval_q_value": 2 + i / len(scores), "eval_return": 1.0, **(extra or {})}
             file.write(json.dumps(row) + "\n")

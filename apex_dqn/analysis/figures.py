@@ -56,7 +56,7 @@ _KINDS = (
     _Kind("score-time", "Score against wall time", "score", "wall_s", "score", _EVALUATIONS),
     _Kind(
         *("train-score", "Training score", "train_score", "frames", "training score"),
-        "The actors' recent near-greedy games, shown since some runs have no evaluation.",
+        "The actors' recent near-greedy games, of which there are more than of evaluations.",
     ),
     _Kind(
         *("values", "Q-values against the returns obtained", "eval_q_value", "frames", "value"),
@@ -67,12 +67,9 @@ _KINDS = (
 
 
 def plots(groups: Sequence[Group], references: Sequence[Reference]) -> Iterator[Plot]:
-    lacks_scores = any(math.isnan(run.score) for group in groups for run in group.runs)
     for kind in _KINDS:
-        if kind.column != "train_score" or lacks_scores:
-            shown = references if kind.name == "score-frames" else []
-            if plot := _by_game(kind, groups, shown):
-                yield plot
+        if plot := _by_game(kind, groups, references if kind.name == "score-frames" else []):
+            yield plot
 
 
 def _by_game(kind: _Kind, groups: Sequence[Group], references: Sequence[Reference]) -> Plot | None:
@@ -124,11 +121,12 @@ def _curves(group: Group, game: str, column: str, axis: str) -> Curves | None:
 
 
 def _draw(axes: Axes, x: Any, seeds: Any, colour: Any) -> None:
-    axes.plot(x, seeds.mean(0), color=colour, linewidth=1.8, marker="o" * (len(x) == 1), zorder=3)
+    dot = "o" if len(x) == 1 else ""
+    axes.plot(x, seeds.mean(0), color=colour, linewidth=1.8, marker=dot, zorder=3)
     if len(seeds) > 1:
         axes.fill_between(x, *intervals.of_mean(seeds), color=colour, alpha=0.15, linewidth=0)
         if len(seeds) < _SEEDS_FOR_A_BAND_ALONE:
-            axes.plot(x, seeds.T, color=colour, linewidth=0.5, alpha=0.7)
+            axes.plot(x, seeds.T, color=colour, linewidth=0.5, marker=dot, markersize=2, alpha=0.7)
 
 
 def _colour(index: int) -> Any:

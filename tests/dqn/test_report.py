@@ -122,8 +122,8 @@ def test_the_page_in_a_browser_and_its_exports(tmp_path, monkeypatch):
     assert "Protocol: sticky. Seeds: 2 for each curve." in page
     assert re.search(r"Failed or unreadable runs.*?broken", page, re.DOTALL)
     sources = re.findall(r'<img [^>]*src="([^"]*)"', page)
-    assert len(sources) == page.count("<img") == 6
-    sticky, _, _, noop, _, _ = (base64.b64decode(each.split(",")[1]).decode() for each in sources)
+    assert len(sources) == page.count("<img") == 8
+    sticky, noop = (base64.b64decode(each.split(",")[1]).decode() for each in sources[::4])
     assert "_$^$ &lt;b&gt; (lab_sticky)" in sticky
     assert "other (PROTOCOL UNKNOWN)" in sticky
     assert "(lab_sticky; OTHER PROTOCOL: sticky)" in noop

@@ -29,9 +29,10 @@ def plan(tmp_path, text):
         ("atari5", 15),
         ("actor_count", 30),
         ("replay_size", 25),
-        ("small", 8),
+        ("small", 4),
         ("six_games", 6),
         ("pong_ablation", 5),
+        ("new_parts", 6),
     ],
 )
 def test_the_sweeps_that_are_shipped(name, count):

@@ -1,0 +1,28 @@
+from types import SimpleNamespace
+
+import pytest
+
+from apex_dqn import progress
+from apex_dqn.cluster import LearnerReport
+from apex_dqn.progress import Counters, Progress
+from apex_dqn.settings import resolve
+
+
+@pytest.mark.parametrize(
+    ("inline", "for_actors_s", "for_replay_s", "bottleneck"),
+    [
+        (False, 1, 1, "learner"),
+        (False, 3, 2, "actors"),
+        (False, 2, 3, "replay"),
+        (True, 4, 0, "learner"),
+        (True, 6, 0, "actors"),
+    ],
+)
+def test_the_bottleneck_of_ten_seconds(inline, for_actors_s, for_replay_s, bottleneck, monkeypatch):
+    monkeypatch.setattr(progress, "time", clock := SimpleNamespace(monotonic=lambda: 0))
+    run = Progress(resolve("pong", None, {"placement.inline": inline}), 4, Counters(), began=0)
+    assert run.metrics([])["bottleneck"] == "warm-up"
+    clock.monotonic = lambda: 10
+    waits = {"waited_for_actors_s": for_actors_s, "waited_for_replay_s": for_replay_s}
+    run.add(LearnerReport(warming_up=False, **waits))
+    assert run.metrics([])["bottleneck"] == bottleneck
