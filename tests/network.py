@@ -106,9 +106,10 @@ def start_ray(head, workers, head_cpus=0):
     return "--ray", f"{head.ip}:6379", "--redis", f"redis://{head.ip}:7000", nodes
 
 
-def join_ray(head, workers):
+def join_ray(head, workers, cpus=1):
     for host in workers:
-        host.start("apex", "node", "--ip", host.ip, "--cpus=1", "--join", f"{head.ip}:6379", *_NODE)
+        flags = "--cpus", cpus, "--join", f"{head.ip}:6379"
+        host.start("apex", "node", "--ip", host.ip, *flags, *_NODE)
     wait_until(lambda: all(host.listens(6380) for host in workers))
 
 

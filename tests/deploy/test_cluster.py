@@ -67,6 +67,29 @@ def test_three_nodes_learn_through_a_partition_a_new_node_and_a_lost_one():
         assert row["samples"] / row["steps"] == pytest.approx(1, rel=0.1)
 
 
+def test_a_learner_whose_node_is_lost_goes_on_from_its_checkpoint_on_another():
+    with network(3) as (_, (head, small, large)):
+        flags = *start_ray(head, [small], head_cpus=1), *tiny_flags(), EVERY_FEW_SECONDS
+        join_ray(head, [large], cpus=2)
+        flags += "--set=placement.nodes=3", "--set=placement.learner_threads=2", "--frames=off"
+        launcher = head.start("apex", "train", MATCH, "--run-dir=/tmp/run", *flags)
+        folder = head.path("/tmp/run")
+
+        def reaches(condition):
+            return wait_for_status(launcher, head, folder, condition)
+
+        row = reaches(lambda row: row["updates"] > 100)
+        assert hosts_of(row, "learner") == ["n2"]
+        saved = set(folder.glob("checkpoints/*"))
+        wait_until(lambda: {each.parent for each in folder.glob("checkpoints/*/*.json")} - saved)
+        large.kill()
+        row = reaches(lambda row: hosts_of(row, "learner") == ["n0"] and row["shards_serving"] == 2)
+        row = reaches(
+            lambda now: (now["score_frames"] or 0) > row["frames"] and now["score"] >= 19.5
+        )
+        assert row["lost_updates"] < row["updates"] - 100
+
+
 SRUN = """#!/usr/bin/env bash
 while [[ $1 == --* ]]; do shift; done
 for name in ${{SLURM_JOB_NODELIST//,/ }}; do SLURMD_NODENAME=$name {folder}/on-$name "$@" & done
