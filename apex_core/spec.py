@@ -11,6 +11,7 @@ MAX_STACK = 16
 MAX_ACTIONS = 2**16
 
 _SMALLEST_IMAGE = 36  # Three convolutions with the Nature sizes leave nothing of a smaller one.
+_SHORTEST_ROW_BYTES = 64  # The codec copies that many at once.
 
 
 class ObservationSpec(BaseModel):
@@ -51,9 +52,9 @@ class ObservationSpec(BaseModel):
 
     @property
     def row_bytes(self) -> int:
-        """The distance to the byte above. The codec copies 64 at once, so it may be some rows."""
+        """The distance to the byte above. Where rows are short, it is that of several."""
         row = self.frame_bytes // self.shape[0]
-        return row * math.ceil(64 / row)
+        return row * math.ceil(_SHORTEST_ROW_BYTES / row)
 
 
 class GameSpec(BaseModel):
