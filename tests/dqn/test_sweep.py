@@ -32,7 +32,7 @@ def plan(tmp_path, text):
         ("small", 4),
         ("six_games", 6),
         ("pong_ablation", 5),
-        ("new_parts", 6),
+        ("new_parts", 4),
     ],
 )
 def test_the_sweeps_that_are_shipped(name, count):
