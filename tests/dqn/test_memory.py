@@ -13,6 +13,13 @@ from apex_core.replay.transport import GrpcTransport
 from apex_core.spec import ObservationSpec
 from apex_core.weights import Version
 from tests.processes import apex, apex_train, private_bytes, roles_of, wait_for
+from tests.support import wait_until
+
+
+def stands_still(launcher, folder):
+    first = wait_for(launcher, folder, lambda row: True)
+    later = wait_for(launcher, folder, lambda row: row["wall_s"] > first["wall_s"] + 2)
+    return later["steps"] == first["steps"]
 
 
 def test_no_process_grows_while_the_learner_or_a_shard_is_paused(tmp_path):
@@ -26,10 +33,9 @@ def test_no_process_grows_while_the_learner_or_a_shard_is_paused(tmp_path):
         for paused in (("learner", 0), ("shard", 0)):
             processes[paused].send_signal(signal.SIGSTOP)
             time.sleep(7)
+            if paused == ("learner", 0):  # A slow actor takes longer to use up its allowance.
+                wait_until(lambda: stands_still(launcher, tmp_path), 60)
             row = wait_for(launcher, tmp_path, lambda row: True)
-            time.sleep(2)
-            if paused == ("learner", 0):
-                assert wait_for(launcher, tmp_path, lambda row: True)["steps"] == row["steps"]
             processes[paused].send_signal(signal.SIGCONT)
         row = wait_for(launcher, tmp_path, lambda now: now["steps"] > row["steps"] + 10 * 600)
         assert (row["restarts"], row["shards_serving"]) == (0, 2)

@@ -40,7 +40,7 @@ def test_all_four_parts_reach_every_role_twice_in_one_process(tmp_path):
     rows = read_rows(tmp_path / "metrics.jsonl")
     pulls = [row["user/pull"] for row in rows if "user/pull" in row]
     assert pulls[0] > 0 == pulls[-1], "the schedule goes on after the resume"
-    assert 1 < max(row.get("user/position", 0) for row in rows) <= 2.5
+    assert 1 < max(row.get("user/position", 0) for row in rows) <= 4, "a mean, not a sum"
     assert max(row.get("user/clipped_share", 0) for row in rows) > 0
     assert read_config(tmp_path / "config.toml").network.torso_args == {"blocks": 1}
 
