@@ -11,9 +11,12 @@ from apex_core.errors import UsageError
 from apex_dqn.on_ray.start import QUIET_RAY, ROLE_FRIENDLY, private_home
 from apex_dqn.placement import usable_cpus
 
+# TCP's back-off can stretch a 30 s partition to a minute, and at Ray's 5 the node would then exit.
+_PATIENT = {"RAY_health_check_failure_threshold": "8"}
+
 
 def become_node(ip: str, join: str | None, cpus: int | None, options: Sequence[str]) -> NoReturn:
-    environment = os.environ | QUIET_RAY | ROLE_FRIENDLY | {"RAY_AUTH_MODE": "token"}
+    environment = _PATIENT | os.environ | QUIET_RAY | ROLE_FRIENDLY | {"RAY_AUTH_MODE": "token"}
     if not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")):
         if not (token := Path.home() / ".ray" / "auth_token").exists():
             raise UsageError("set RAY_AUTH_TOKEN to a secret, the same on every node")
