@@ -17,7 +17,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from apex_core.arrays import Array, Bytes, copy_bytes, kernel
-from apex_core.spans import SPAN_BYTES, copy_span, fill_span
+from apex_core.spans import copy_span, fill_span
+from apex_core.spec import SPAN_BYTES
 
 KEY_PERIOD_FRAMES = 8
 PADDING_BYTES = SPAN_BYTES  # The decoder reads whole vectors, so this much must follow any code.

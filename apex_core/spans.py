@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-SPAN_BYTES = 64
+from apex_core.spec import SPAN_BYTES
 
 _BYTE = ir.IntType(8)
 _VECTOR = ir.VectorType(_BYTE, SPAN_BYTES)

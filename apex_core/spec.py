@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 MAX_FRAME_BYTES = 2**18
 MAX_STACK = 16
 MAX_ACTIONS = 2**16
+SPAN_BYTES = 64  # The codec copies that many at once.
 
 _SMALLEST_IMAGE = 36  # Three convolutions with the Nature sizes leave nothing of a smaller one.
-_SHORTEST_ROW_BYTES = 64  # The codec copies that many at once.
 
 
 class ObservationSpec(BaseModel):
@@ -54,7 +54,7 @@ class ObservationSpec(BaseModel):
     def row_bytes(self) -> int:
         """The distance to the byte above. Where rows are short, it is that of several."""
         row = self.frame_bytes // self.shape[0]
-        return row * math.ceil(_SHORTEST_ROW_BYTES / row)
+        return row * math.ceil(SPAN_BYTES / row)
 
 
 class GameSpec(BaseModel):
