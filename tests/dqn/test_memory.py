@@ -32,7 +32,7 @@ def test_no_process_grows_while_the_learner_or_a_shard_is_paused(tmp_path):
         before = {name: private_bytes(process) for name, process in processes.items()}
         for paused in (("learner", 0), ("shard", 0)):
             processes[paused].send_signal(signal.SIGSTOP)
-            time.sleep(7)
+            time.sleep(9)
             if paused == ("learner", 0):  # A slow actor takes longer to use up its allowance.
                 wait_until(lambda: stands_still(launcher, tmp_path), 60)
             row = wait_for(launcher, tmp_path, lambda row: True)
