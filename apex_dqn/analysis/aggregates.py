@@ -4,6 +4,7 @@ Each statistic takes an array [..., seeds] for each game. Every game counts the 
 seeds it has.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,18 +24,26 @@ class Estimate(NamedTuple):
 
 
 def median(games: Sequence[Array]) -> Array:
-    """Of the games' means."""
+    """Of the games' means, as rliable's `aggregate_median`."""
     result: Array = np.median([seeds.mean(-1) for seeds in games], axis=0)
     return result
 
 
 def interquartile_mean(games: Sequence[Array]) -> Array:
-    """The mean of the middle half of all runs. A run on a quartile counts in part."""
+    """rliable's `aggregate_iqm`: a quarter of all scores, rounded down, is cut from each end.
+
+    rliable takes only games with equally many seeds. Others are weighted as if each game's scores
+    were repeated up to the least common multiple of those numbers.
+    """
+    counts = [seeds.shape[-1] for seeds in games]
+    common = math.lcm(*counts)
+    total = common * len(games)
+    low, high = float(total // 4), float(total - total // 4)
     scores = np.concatenate(games, -1)
-    weights = np.concatenate([np.full(g.shape[-1], 1 / g.shape[-1] / len(games)) for g in games])
+    weights = np.repeat([common / count for count in counts], counts)
     order = scores.argsort(-1)
-    inside = np.diff(weights[order].cumsum(-1).clip(0.25, 0.75), prepend=0.25)
-    result: Array = 2 * (inside * np.take_along_axis(scores, order, -1)).sum(-1)
+    inside = np.diff(weights[order].cumsum(-1).clip(low, high), prepend=low)
+    result: Array = (inside * np.take_along_axis(scores, order, -1)).sum(-1) / (high - low)
     return result
 
 
