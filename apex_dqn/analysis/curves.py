@@ -1,4 +1,4 @@
-"""Brings the seeds' curves onto one axis, which ends where the shortest does."""
+"""Smooths runs' curves, and brings them onto one axis over the stretch that all have."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,6 +28,11 @@ def align(curves: Sequence[tuple[Array, Array]]) -> Curves | None:
     grid = np.unique(np.linspace(start, end, BINS + 1))
     width = (end - start) / BINS or 1
     return Curves(grid, np.array([np.interp(grid, *_binned(*c, start, width)) for c in curves]))
+
+
+def smooth(x: Array, y: Array) -> tuple[Array, Array]:
+    """One curve over all of its own length."""
+    return _binned(x, y, x[0], (x[-1] - x[0]) / BINS or 1)
 
 
 def _binned(x: Array, y: Array, start: float, width: float) -> tuple[Array, Array]:

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from apex_core.arrays import Array
 from apex_dqn import intervals
-from apex_dqn.analysis.curves import BINS, Curves, align
-from apex_dqn.analysis.groups import Group
+from apex_dqn.analysis.curves import BINS, align, smooth
+from apex_dqn.analysis.groups import REPEATS, Group, by_seed
 from apex_dqn.analysis.references import Reference
-from apex_dqn.analysis.runs import MOST_ROWS
+from apex_dqn.analysis.runs import MOST_ROWS, Run
 
 STYLE: Any = {
     "font.size": 9,
@@ -38,7 +39,23 @@ class Plot(NamedTuple):
     name: str
     title: str
     caption: str
-    figure: Figure
+    figure: Figure | None  # None if no run has anything to draw.
+
+
+class _Series(NamedTuple):
+    """Those of a group's runs on a game that have a value, and their curves."""
+
+    group: Group
+    runs: list[Run]
+    curves: list[tuple[Array, Array]]
+
+    @property
+    def seeds(self) -> int:
+        return len({run.config.seed for run in self.runs})
+
+    @property
+    def end(self) -> float:
+        return float(max(x[-1] for x, _ in self.curves))
 
 
 class _Kind(NamedTuple):
@@ -68,65 +85,120 @@ _KINDS = (
 
 def plots(groups: Sequence[Group], references: Sequence[Reference]) -> Iterator[Plot]:
     for kind in _KINDS:
-        if plot := _by_game(kind, groups, references if kind.name == "score-frames" else []):
-            yield plot
+        yield _by_game(kind, groups, references if kind.name == "score-frames" else [])
 
 
-def _by_game(kind: _Kind, groups: Sequence[Group], references: Sequence[Reference]) -> Plot | None:
-    panels: dict[str, list[tuple[Group, Curves]]] = {}
+def _by_game(kind: _Kind, groups: Sequence[Group], references: Sequence[Reference]) -> Plot:
+    panels: dict[str, list[_Series]] = {}
     for game in sorted({game for group in groups for game in group.games}):
         for group in groups:
-            if curves := _curves(group, game, kind.column, kind.axis):
-                panels.setdefault(game, []).append((group, curves))
-    if not panels:
+            if series := _series(group, game, kind.column, kind.axis):
+                panels.setdefault(game, []).append(series)
+    drawn = [series for panel in panels.values() for series in panel]
+    shown = [reference for reference in references if reference.game in panels]
+    notes = [_caption(kind, drawn)] if drawn else []
+    if shown:
+        notes.append(
+            f"Grey curves are published figures, up to {_REFERENCE_REACH} times the runs' length."
+        )
+    if absent := _absent(groups, drawn):
+        notes.append(f"Not drawn, since they have recorded no such value: {absent}.")
+    if others := sorted({reference.game for reference in references} - panels.keys()):
+        notes.append(f"Published curves with no run to stand beside here: {', '.join(others)}.")
+    figure = _figure(kind, panels, shown) if panels else None
+    return Plot(kind.name, kind.title, " ".join(notes), figure)
+
+
+def _series(group: Group, game: str, column: str, axis: str) -> _Series | None:
+    pairs = [(run, run.curve(column, axis)) for run in group.games.get(game, [])]
+    if not (pairs := [(run, curve) for run, curve in pairs if curve[0].size]):
         return None
-    protocol, drawn = groups[0].protocol, [pair for panel in panels.values() for pair in panel]
-    styles = {group.label: {"color": _colour(group.colour)} for group, _ in drawn}
+    return _Series(group, [run for run, _ in pairs], [curve for _, curve in pairs])
+
+
+def _caption(kind: _Kind, drawn: Sequence[_Series]) -> str:
+    fewest, most = (pick(series.seeds for series in drawn) for pick in (min, max))
+    return (
+        f"Protocol: {drawn[0].group.protocol}. Seeds: {fewest}{f' to {most}' * (most > fewest)} "
+        f"for each curve. {REPEATS} {kind.note} Smoothing: each run is averaged within {BINS} "
+        f"equal stretches, from at most {MOST_ROWS:,} evenly spaced rows. A bold line is the mean "
+        "over seeds, where all its runs have values. A band is its 95% bootstrap interval. Thin "
+        "lines and small dots are single runs: wherever there is no mean, and throughout where "
+        f"there are under {_SEEDS_FOR_A_BAND_ALONE} seeds."
+    )
+
+
+def _absent(groups: Sequence[Group], drawn: Sequence[_Series]) -> str:
+    folders, parts = {run.folder for series in drawn for run in series.runs}, []
+    for group in groups:
+        absent = [run.config for run in group.runs if run.folder not in folders]
+        names = ", ".join(f"{config.env.game} seed {config.seed}" for config in absent)
+        if absent:
+            parts.append(f"{group.label} ({names if len(absent) < len(group.runs) else 'all'})")
+    return "; ".join(parts)
+
+
+def _figure(
+    kind: _Kind, panels: dict[str, list[_Series]], references: Sequence[Reference]
+) -> Figure:
+    drawn = [series for panel in panels.values() for series in panel]
+    protocol = drawn[0].group.protocol
+    styles = {each.group.label: {"color": _colour(each.group.colour)} for each in drawn}
     if kind.name == "values":
         styles["returns obtained"] = {"color": "grey", "linestyle": "--", "linewidth": 1.2}
-    references = [reference for reference in references if reference.game in panels]
     for index, label in enumerate(dict.fromkeys(each.label(protocol) for each in references)):
         grey = str(0.1 + 0.25 * (index // len(_DASHES) % 3))
         styles[label] = {"color": grey, "linestyle": _DASHES[index % len(_DASHES)], "linewidth": 1}
-    longest = max(curves.x[-1] for _, curves in drawn)
+    longest = max(series.end for series in drawn)
     unit, scale = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60)
     unit, scale = ("frames", 1) if kind.axis == "frames" else (unit, scale)
 
     figure, grid = _grid(len(panels), styles, unit, kind.y_label)
     for axes, (game, panel) in zip(grid, panels.items(), strict=True):
         axes.set_title(game)
-        for group, curves in panel:
-            _draw(axes, curves.x / scale, curves.seeds, _colour(group.colour))
-            if kind.name == "values" and (got := _curves(group, game, "eval_return", kind.axis)):
-                axes.plot(got.x, got.seeds.mean(0), "--", color=_colour(group.colour), lw=1.2)
-        reach = _REFERENCE_REACH * max(curves.x[-1] for _, curves in panel)
+        for series in panel:
+            _draw(axes, series, scale)
+            if kind.name == "values" and (
+                returns := _series(series.group, game, "eval_return", kind.axis)
+            ):
+                _draw_returns(axes, returns)
+        reach = _REFERENCE_REACH * max(series.end for series in panel)
         for each in references:
             if each.game == game:
                 near = each.points[: max(1, np.searchsorted(each.points[:, 0], reach, "right"))]
                 axes.plot(*near.T, marker="." * (len(near) == 1), **styles[each.label(protocol)])
-    fewest, most = (pick(len(curves.seeds) for _, curves in drawn) for pick in (min, max))
-    caption = (
-        f"Protocol: {protocol}. Seeds: {fewest}{f' to {most}' * (most > fewest)} for each curve. "
-        f"{kind.note} Smoothing: each seed is averaged within {BINS} equal stretches, from at most "
-        f"{MOST_ROWS:,} evenly spaced rows. A bold line is the mean, and ends with its shortest "
-        "seed. A band is its 95% bootstrap interval. Thin lines are single seeds, where there are "
-        f"under {_SEEDS_FOR_A_BAND_ALONE}."
-    )
-    caption += " Grey curves are published figures." if references else ""
-    return Plot(kind.name, kind.title, caption, figure)
+    return figure
 
 
-def _curves(group: Group, game: str, column: str, axis: str) -> Curves | None:
-    return align([run.curve(column, axis) for run in group.games.get(game, [])])
+def _draw(axes: Axes, series: _Series, scale: float) -> None:
+    colour, common = _colour(series.group.colour), align(series.curves)
+    if common:
+        x, seeds = common.x / scale, by_seed(series.runs, common.seeds)
+        _line(axes, x, seeds.mean(0), color=colour, linewidth=1.8, zorder=3)
+        if len(seeds) > 1:
+            axes.fill_between(x, *intervals.of_mean(seeds), color=colour, alpha=0.15, linewidth=0)
+    if len(series.runs) == 1:
+        return
+    thin = {"color": colour, "linewidth": 0.5 if common else 1, "markersize": 3, "alpha": 0.7}
+    for x, y in (smooth(*curve) for curve in series.curves):
+        parts = [np.full(len(x), True)]
+        if common and series.seeds >= _SEEDS_FOR_A_BAND_ALONE:
+            parts = [part for part in (x < common.x[0], x > common.x[-1]) if part.any()]
+        for part in parts:
+            _line(axes, x[part] / scale, y[part], **thin)
 
 
-def _draw(axes: Axes, x: Any, seeds: Any, colour: Any) -> None:
-    dot = "o" if len(x) == 1 else ""
-    axes.plot(x, seeds.mean(0), color=colour, linewidth=1.8, marker=dot, zorder=3)
-    if len(seeds) > 1:
-        axes.fill_between(x, *intervals.of_mean(seeds), color=colour, alpha=0.15, linewidth=0)
-        if len(seeds) < _SEEDS_FOR_A_BAND_ALONE:
-            axes.plot(x, seeds.T, color=colour, linewidth=0.5, marker=dot, markersize=2, alpha=0.7)
+def _draw_returns(axes: Axes, series: _Series) -> None:
+    style = {"color": _colour(series.group.colour), "linestyle": "--", "fillstyle": "none"}
+    if common := align(series.curves):
+        _line(axes, common.x, by_seed(series.runs, common.seeds).mean(0), linewidth=1.2, **style)
+    else:
+        for curve in series.curves:
+            _line(axes, *smooth(*curve), linewidth=0.5, markersize=3, **style)
+
+
+def _line(axes: Axes, x: Array, y: Array, **style: Any) -> None:
+    axes.plot(x, y, marker="o" * (len(x) == 1), **style)  # A line of one point would not show.
 
 
 def _colour(index: int) -> Any:

@@ -1,16 +1,18 @@
-"""Runs that are one experiment: the same protocol and learning settings, on any game and seed."""
+"""Runs that are one experiment: the same protocol and settings, on any game and seed."""
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from apex_core.config import Config
+import numpy as np
+
+from apex_core.arrays import Array
+from apex_dqn.analysis.departures import POLICY, Settings, experiment, label
 from apex_dqn.analysis.runs import Run
-from apex_dqn.presets import PRESETS
-from apex_dqn.settings import validate
+
+REPEATS = "Repeats of one seed are averaged, and count as one seed."
 
 
 @dataclass
@@ -26,18 +28,13 @@ class Group:
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
-    members: dict[tuple[str, str], list[Run]] = defaultdict(list)
-    for run in runs:
-        members[run.config.env.protocol, json.dumps(_settings(run.config), sort_keys=True)].append(
-            run
-        )
     groups, colours = [], dict[str, int]()
-    for (protocol, _), each in members.items():
-        config = each[0].config
-        others = [rest[0].config for (p, _), rest in members.items() if p == protocol]
-        label = _label(config, [other for other in others if other.preset == config.preset])
-        groups.append(group := Group(label, protocol, 0))
-        for run in each:
+    for settings, members in _experiments(runs):
+        # Two presets can be set to the same thing; the nearer one names it.
+        by_preset = {run.config.preset: run.requested for run in members}
+        labels = sorted(label(config, settings) for config in by_preset.values())
+        groups.append(group := Group(min(labels, key=len), members[0].config.env.protocol, 0))
+        for run in members:
             group.games[run.config.env.game].append(run)
     groups.sort(key=lambda group: (group.protocol, _natural(group.label)))
     for group in groups:
@@ -45,21 +42,27 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     return groups
 
 
-def _settings(config: Config) -> dict[str, Any]:
-    settings = config.learning_settings()
-    for name in ("seed", "env.game", "env.protocol"):
-        del settings[name]
-    # Each seed may start from a policy of its own, so only whether there was one counts.
-    return settings | {"learner.init_from": "a policy" if config.learner.init_from else "off"}
+def by_seed(runs: Sequence[Run], values: Array) -> Array:
+    """From [runs, ...] on one game to [seeds, ...]. Repeats of a seed are not independent."""
+    seeds = np.array([run.config.seed for run in runs])
+    return np.array([values[seeds == seed].mean(0) for seed in np.unique(seeds)])
 
 
-def _label(config: Config, siblings: Sequence[Config]) -> str:
-    """The preset, and where it was departed from, among the settings that tell groups apart."""
-    own, usual = _settings(config), _settings(validate(PRESETS.get(config.preset, {})))
-    others = [_settings(sibling) for sibling in siblings]
-    names = [n for n in own if own[n] != usual[n] and any(own[n] != other[n] for other in others)]
-    values = (own[n] if isinstance(own[n], str) else json.dumps(own[n]) for n in names)
-    return ", ".join([config.preset, *(f"{n}={v}" for n, v in zip(names, values, strict=True))])
+def _experiments(runs: Sequence[Run]) -> Iterator[tuple[Settings, list[Run]]]:
+    alike: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        key = json.dumps([run.config.env.protocol, experiment(run.requested)], sort_keys=True)
+        alike[key].append(run)
+    for members in alike.values():
+        settings, configs = experiment(members[0].requested), [run.config for run in members]
+        starts = {(each.env.game, each.seed, each.learner.init_from) for each in configs}
+        if len(starts) == len({start[:2] for start in starts}):
+            yield settings, members
+            continue
+        # One seed was started from several policies, so those are what is being compared.
+        for policy in {each.learner.init_from for each in configs}:
+            own = [run for run in members if run.config.learner.init_from == policy]
+            yield settings | {POLICY: policy}, own
 
 
 def _natural(label: str) -> list[str]:

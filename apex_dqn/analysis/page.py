@@ -8,15 +8,18 @@ from typing import Any
 
 import jinja2
 import matplotlib
+from matplotlib.figure import Figure
 
 from apex_core.errors import UsageError
 from apex_dqn.analysis import figures, tables
+from apex_dqn.analysis.copies import without_copies
 from apex_dqn.analysis.figures import Plot
-from apex_dqn.analysis.groups import group_runs
+from apex_dqn.analysis.groups import REPEATS, group_runs
 from apex_dqn.analysis.references import read_references
 from apex_dqn.analysis.runs import read_runs
 from apex_dqn.analysis.tables import Cell, Table
 from apex_dqn.files import write_whole, writing
+from apex_dqn.score_text import score_text
 
 _PROTOCOLS = {
     "sticky": "Atari with sticky actions",
@@ -27,12 +30,14 @@ _PROTOCOLS = {
 
 def write_report(
     folders: Sequence[Path], out: Path, reference_files: Sequence[Path], export: Path | None = None
-) -> int:
-    """Returns the number of runs."""
+) -> tuple[int, int]:
+    """Returns the number of runs that count, and of those that are listed as left out."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out takes a name that ends in .html, not {str(out)!r}")
-    references = [each for file in reference_files for each in read_references(file)]
-    runs, left_out = read_runs(folders)
+    found, unreadable = read_runs(folders)
+    runs, copies = without_copies(found)
+    left_out, played = unreadable + copies, {run.config.env.game for run in runs}
+    references = [each for file in reference_files for each in read_references(file, played)]
     groups, sections = group_runs(runs), []
     for folder in filter(None, (out.parent, export)):
         with writing(folder):
@@ -46,16 +51,18 @@ def write_report(
         add("", "", [tables.left_out(left_out)])
         for protocol, title in _PROTOCOLS.items():
             if own := [group for group in groups if group.protocol == protocol]:
+                overall = [] if protocol == "gymnasium" else [tables.overall(own)]
                 plots = figures.plots(own, references)
                 rest = tables.scores(own), tables.throughput(own)
-                add(title, f"{protocol}-", [tables.overall(own), *plots, *rest])
+                add(title, f"{protocol}-", [*overall, *plots, *rest])
         add("", "", [tables.runs(groups)])
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     templates.filters["cell"] = _cell
-    page = templates.get_template("page.html").render(sections=sections, count=len(runs))
+    template = templates.get_template("page.html")
+    page = template.render(sections=sections, count=len(runs), repeats=REPEATS)
     write_whole(out, page.encode(errors="replace"))
-    return len(runs) + len(left_out)
+    return len(runs), len(left_out)
 
 
 def _present(item: Table | Plot, prefix: str, export: Path | None) -> dict[str, Any]:
@@ -63,17 +70,19 @@ def _present(item: Table | Plot, prefix: str, export: Path | None) -> dict[str, 
         if export:
             write_whole(export / f"{prefix}{item.name}.csv", item.as_csv())
         return item._asdict()
+    if (figure := item.figure) is None:
+        return item._asdict()
     for kind in ("png", "pdf") if export else ():
-        write_whole(Path(str(export), f"{prefix}{item.name}.{kind}"), _image(item, kind))
-    return item._asdict() | {"image": base64.b64encode(_image(item, "svg")).decode()}
+        write_whole(Path(str(export), f"{prefix}{item.name}.{kind}"), _image(figure, kind))
+    return item._asdict() | {"image": base64.b64encode(_image(figure, "svg")).decode()}
 
 
-def _image(plot: Plot, kind: str) -> bytes:
-    plot.figure.savefig(file := io.BytesIO(), format=kind, dpi=130)
+def _image(figure: Figure, kind: str) -> bytes:
+    figure.savefig(file := io.BytesIO(), format=kind, dpi=130)
     return file.getvalue()
 
 
 def _cell(value: Cell) -> str:
     if value is None or isinstance(value, str):
         return value or "–"
-    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.1f}"
+    return score_text(value, 0 if isinstance(value, int) or abs(value) >= 1000 else 1)

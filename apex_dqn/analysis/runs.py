@@ -19,10 +19,11 @@ from apex_dqn.settings import read_config
 from apex_dqn.sweep.plan import LOGS
 
 MOST_ROWS = 1000
+METRICS = "metrics.jsonl"
 
 _NUMBERS = (
     *("frames", "wall_s", "score", "score_frames", "train_score", "eval_q_value", "eval_return"),
-    *("frames_per_s", "updates_per_s", "policy_lag_updates"),
+    *("frames_per_s", "updates_per_s", "policy_lag_updates", "actors"),
 )
 
 
@@ -34,6 +35,16 @@ class Run:
     columns: dict[str, Array]  # NaN where a row has no value.
     bottlenecks: list[str]
     final_score: float | None
+
+    @property
+    def requested(self) -> Config:
+        """Without the share of the CPUs that a sweep gave it, which follows what was free."""
+        # A sweep names its folders by what it varies.
+        is_varied = ",cpus=" in self.folder.resolve().name
+        if is_varied or not _sweep_log(self.folder).exists():
+            return self.config
+        placement = self.config.placement.model_copy(update={"cpus": None})
+        return self.config.model_copy(update={"placement": placement})
 
     @property
     def frames(self) -> int:
@@ -79,9 +90,12 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
 
 
 def _find(folder: Path) -> Iterator[Path]:
-    if (folder / "config.toml").exists() and any(folder.glob("*.json*")):
+    is_run = any((folder / name).exists() for name in (METRICS, "run.json", status.FILE))
+    if is_run and (folder / "config.toml").exists():
         yield folder
     elif folder.is_dir():
+        if (folder / METRICS).exists():  # It has lost its settings, and is listed for that.
+            yield folder
         for child in sorted(folder.iterdir()):
             is_loop = folder.resolve().is_relative_to(child.resolve())
             if not (child.name.startswith(".") or is_loop):
@@ -95,16 +109,23 @@ def _read(folder: Path) -> Run:
     state = "unknown"
     with contextlib.suppress(UsageError):
         state = status.read(folder)["state"]
-    if state == "failed" or not (folder / "config.toml").exists():
+    if state == "failed" or not any((folder / name).exists() for name in ("config.toml", METRICS)):
         raise UsageError(f"failed: {_last_words(folder)}")
-    config, rows = read_config(folder / "config.toml"), _rows(folder / "metrics.jsonl")
+    config, rows = read_config(folder / "config.toml"), _rows(folder / METRICS)
     if not rows:
         raise UsageError("it has no metrics yet")
-    final = None
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        final = float(json.loads((folder / "final_eval.json").read_text())["mean"])
+    final = _final_score(folder / "final_eval.json")
     columns = {name: np.array([row.get(name) for row in rows], float) for name in _NUMBERS}
     return Run(folder, config, state, columns, [str(row.get("bottleneck")) for row in rows], final)
+
+
+def _final_score(path: Path) -> float | None:
+    try:
+        return float(json.loads(path.read_text())["mean"])
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UsageError(f"{path.name} is damaged") from None
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:
@@ -130,8 +151,13 @@ def _rows(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def _sweep_log(folder: Path) -> Path:
+    folder = folder.resolve()
+    return folder.parent / LOGS / f"{folder.name}.log"
+
+
 def _last_words(folder: Path) -> str:
-    for log in (folder.parent / LOGS / f"{folder.name}.log", folder / "logs" / "train.log"):
+    for log in (_sweep_log(folder), folder / "logs" / "train.log"):
         with contextlib.suppress(OSError, IndexError):
             return log.read_text(errors="replace").strip().splitlines()[-1]
     return "there is no log"

@@ -89,5 +89,6 @@ def report(
     """Compare runs, in one HTML file."""
     from apex_dqn.analysis.page import write_report
 
-    count = write_report(folders, out, references or [], export)
-    print(f"Wrote {out}, on {count} run{'s' * (count != 1)}.")
+    count, left_out = write_report(folders, out, references or [], export)
+    rest = f" Left out: {left_out}; the page says why." if left_out else ""
+    print(f"Wrote {out}, on {count} run{'s' * (count != 1)}.{rest}")

@@ -10,6 +10,7 @@ import pytest
 from scipy.stats import trim_mean
 
 from apex_core.errors import UsageError
+from apex_dqn import intervals
 from apex_dqn.analysis import aggregates
 from apex_dqn.analysis.curves import align
 from apex_dqn.analysis.groups import group_runs
@@ -40,6 +41,32 @@ def test_aggregates_worked_by_hand():
     assert aggregates.summarise(one)["Atari-5"].value == pytest.approx(100**0.1241 - 1)
 
 
+def test_the_interquartile_mean_cuts_whole_runs():
+    games = [np.array([score]) for score in (10.0, 40, 90, 150, 900, 3000)]
+    assert aggregates.interquartile_mean(games) == 295
+
+
+@pytest.mark.parametrize("seeds", [1, 2, 3, 5])
+@pytest.mark.parametrize("games", [1, 2, 3, 6, 7, 57])
+def test_aggregates_are_rliables_in_every_draw(games, seeds):
+    draws = np.random.default_rng(0).lognormal(4, 2, (games, 9, seeds))
+    pooled = np.concatenate(draws, -1)
+    np.testing.assert_allclose(aggregates.interquartile_mean(draws), trim_mean(pooled, 0.25, -1))
+    np.testing.assert_allclose(aggregates.median(draws), np.median(draws.mean(-1), 0))
+
+
+def test_the_interquartile_means_interval_is_that_of_scipys_statistic():
+    games = list(np.random.default_rng(0).lognormal(4, 2, (6, 3)))
+    ends = intervals.stratified(games, lambda drawn: trim_mean(np.concatenate(drawn, -1), 0.25, -1))
+    assert aggregates.summarise(dict(enumerate(games)))["IQM"][1:] == pytest.approx(ends)
+
+
+def test_games_with_fewer_seeds_are_repeated_to_match():
+    games = [np.array([7.0]), np.array([1.0, 500]), np.array([2.0, 30, 90])]
+    repeated = np.concatenate([np.repeat(each, 6 // len(each)) for each in games])
+    assert aggregates.interquartile_mean(games) == pytest.approx(trim_mean(repeated, 0.25))
+
+
 def test_the_bootstrap_draws_seeds_and_not_games():
     steady = [np.full(3, score) for score in (0.0, 10, 1000)]
     assert aggregates.estimate(aggregates.median, steady) == (10, 10, 10)
@@ -57,6 +84,7 @@ def test_a_mean_curve_stops_at_its_shortest_seed():
 def test_groups_follow_the_learning_settings_and_never_mix_protocols(tmp_path):
     variants = [
         {},
+        {"seed": 1, "placement.wandb": "project", "placement.metrics_period_s": 7},
         {"seed": 1, "placement.shards": 5, "budget.frames": 7},
         {"returns.n_step": 3},
         {"env.protocol": "noop"},
@@ -69,6 +97,7 @@ def test_groups_follow_the_learning_settings_and_never_mix_protocols(tmp_path):
     assert [(group.protocol, group.label, len(group.runs)) for group in group_runs(runs)] == [
         ("noop", "quick", 1),
         ("sticky", "quick", 2),
+        ("sticky", "quick, budget.frames=7, placement.shards=5", 1),
         ("sticky", "quick, learner.init_from=a policy", 2),
         ("sticky", "quick, returns.n_step=3", 1),
     ]

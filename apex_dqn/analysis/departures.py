@@ -1,0 +1,79 @@
+"""What sets a run apart: the settings that bear on its results, and how they leave its preset."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from apex_actors import catalog
+from apex_core.config import Config
+from apex_core.errors import UsageError
+from apex_dqn.presets import PRESETS
+from apex_dqn.settings import flatten, parse_value, resolve
+
+Settings = dict[str, Any]
+
+POLICY = "learner.init_from"
+
+_SHOWN_ELSEWHERE = "preset", "seed", "env.game", "env.protocol"
+# These change neither what is learned nor, to speak of, how fast. Any other setting counts.
+_CHORES = (
+    *("wandb", "metrics_period_s", "checkpoint_period_s"),
+    *("stall_timeout_s", "place_timeout_s", "outage_timeout_s"),
+    *("replay_ca", "replay_name", "replay_cert", "replay_key", "redis_ca"),
+)
+_IGNORED = frozenset([*_SHOWN_ELSEWHERE, *(f"placement.{name}" for name in _CHORES)])
+# Each seed may have a policy and servers of its own, so only whether there was one counts.
+_PLACES = {POLICY: "a policy", "placement.ray": "a cluster", "placement.redis": "a server"}
+
+
+def experiment(config: Config) -> Settings:
+    """Runs are comparable if they agree on these, and on the protocol."""
+    settings = _telling(config)
+    settings |= {name: word for name, word in _PLACES.items() if settings[name] != "off"}
+    if count := len(config.placement.replay):
+        settings["placement.replay"] = f"{count} server{'s' * (count > 1)}"
+    return settings
+
+
+def label(config: Config, shown: Mapping[str, Any]) -> str:
+    """The preset, and what must be set on top of it, with the values that `shown` has."""
+    return ", ".join([config.preset, *(f"{n}={_text(shown[n])}" for n in _departures(config))])
+
+
+def _departures(config: Config) -> list[str]:
+    own = _telling(config)
+
+    def unmet(names: list[str]) -> list[str]:
+        got = _preset_with(config, {name: own[name] for name in names})
+        return [name for name in own if name not in got or got[name] != own[name]]
+
+    # One setting can imply another, as `budget.minutes` lifts `budget.frames`. So a value of the
+    # preset's may have to be named, and another value may go without saying.
+    names = unmet([])
+    if len(implied := unmet(names)) < len(own):
+        names = [name for name in own if name in names or name in implied]
+    for name in list(names):
+        if not unmet(rest := [other for other in names if other != name]):
+            names = rest
+    return names
+
+
+def _preset_with(config: Config, overrides: Settings) -> Settings:
+    """Empty if they do not go together."""
+    # Resolving a task of the user's would import its module.
+    game = config.env.game if config.env.game in catalog.atari_games() else "CartPole-v1"
+    preset = {"preset": config.preset} if config.preset in PRESETS else {}
+    try:
+        return _telling(resolve(game, None, preset | overrides))
+    except UsageError:
+        return {}
+
+
+def _telling(config: Config) -> Settings:
+    settings = flatten(config.model_dump(mode="json"))
+    return {name: value for name, value in settings.items() if name not in _IGNORED}
+
+
+def _text(value: Any) -> str:
+    """As `--set` takes it."""
+    return value if isinstance(value, str) and parse_value(value) == value else json.dumps(value)
