@@ -1,7 +1,9 @@
-"""Every setting of a run. The defaults are the `quick` preset."""
+"""Every setting of a run.
 
-import re
-from decimal import Decimal
+A stored file that lacks a setting gets the default here. So a new setting's default is what runs
+did before it existed, and stays that. New behaviour is turned on by a preset, or by `implied`.
+"""
+
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -9,48 +11,43 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
-    PlainSerializer,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
-from apex_core.spec import ObservationSpec
+from apex_core.setting_types import (
+    Arguments,
+    BoolOrAuto,
+    FloatOrAuto,
+    FloatOrOff,
+    Fraction,
+    FractionOrOff,
+    IndexOrAuto,
+    IntOrAuto,
+    IntOrOff,
+    ScoreOrOff,
+    TextOrOff,
+    is_whole,
+    whole_number,
+    without_tuples,
+)
+from apex_core.spec import SMALLEST_SCREEN, ObservationSpec
 
 MAX_N_STEP = 256
 MAX_CHUNK_STEPS = 1024
 MAX_FETCH_SAMPLES = 2**16
+PICTURE_KINDS = "grid", "nature", "impala", "transformer"
 
-Arguments = dict[str, JsonValue]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-
-
-def _count(value: Any) -> Any:
-    """Counts are also typed as 500k, 10M, 1B or 1e7."""
-    if isinstance(value, str) and (
-        typed := re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?)([kKmMbB]?)", value)
-    ):
-        return Decimal(typed[1]) * {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}[typed[2].lower()]
-    return value
-
-
-Count = Annotated[PositiveInt, BeforeValidator(_count)]
-
-# TOML has no null, so a setting that can be absent has a word for that.
-_OFF_IN = BeforeValidator(lambda value: None if value == "off" else value)
-_OFF_OUT = PlainSerializer(lambda value: "off" if value is None else value)
-_AUTO_IN = BeforeValidator(lambda value: None if value == "auto" else value)
-_AUTO_OUT = PlainSerializer(lambda value: "auto" if value is None else value)
 # Given the address "local", Ray would start a cluster of its own, open on every interface.
 _LOCAL_IS_OFF = BeforeValidator(lambda value: None if value == "local" else value)
-IntOrOff = Annotated[Count | None, _OFF_IN, _OFF_OUT]
-FloatOrOff = Annotated[PositiveFloat | None, _OFF_IN, _OFF_OUT]
-TextOrOff = Annotated[str | None, _OFF_IN, _OFF_OUT]
-IntOrAuto = Annotated[PositiveInt | None, _AUTO_IN, _AUTO_OUT]
-FloatOrAuto = Annotated[PositiveFloat | None, _AUTO_IN, _AUTO_OUT]
+_ONE_OR_MANY = BeforeValidator(
+    lambda value: tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+)
 
 
 class Section(BaseModel):
@@ -58,10 +55,16 @@ class Section(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_counts(cls, value: Any, info: ValidationInfo) -> Any:
+        is_count = is_whole(cls.model_fields[info.field_name or ""].annotation)
+        return whole_number(value) if is_count else value
+
 
 class EnvConfig(Section):
     game: str = "pong"
-    """An Atari game, or the id or `module:Class` of a Gymnasium task with discrete actions."""
+    """An Atari game, or a Gymnasium task: its id, `module:Name` or `path/file.py:Name`."""
     args: Arguments = {}
     """Keyword arguments for a Gymnasium environment."""
     protocol: Literal["sticky", "noop", "gymnasium"] = "sticky"
@@ -72,7 +75,31 @@ class EnvConfig(Section):
     full_action_set: bool = False
     """All 18 Atari actions, and not only those that the game uses."""
     max_episode_frames: Annotated[int, Field(ge=1, lt=2**31)] = 108_000
-    """A training game is cut off here."""
+    """A training game is cut off here, and so is an evaluation of a Gymnasium task."""
+    mode: IndexOrAuto = None
+    """The variation of an Atari game, as ALE numbers them; `auto` is the game's first."""
+    difficulty: IndexOrAuto = None
+    """The position of the console's difficulty switches; `auto` is the game's first."""
+    structured: bool = False
+    """Find pictures of any layout, and keep the parts of a Dict or Tuple apart. Gymnasium tasks
+    start at true."""
+    without: Annotated[tuple[str, ...], _ONE_OR_MANY] = ()
+    """Parts of a Dict or Tuple observation to leave out, such as `mission` or `sensors.gps`."""
+    action_mask: BoolOrAuto = False
+    """Choose only among the actions that `info["action_mask"]` allows. Gymnasium tasks start at
+    `auto`, which does so if the first reset or step gives a mask."""
+
+    @property
+    def is_atari(self) -> bool:
+        return self.protocol != "gymnasium"
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is the variation of its game that human scores are known for."""
+        return not (self.mode or self.difficulty)
+
+
+_ONE_KIND_OF_GAME = {"full_action_set": True, "mode": True, "difficulty": True, "without": False}
 
 
 class ActorConfig(Section):
@@ -89,8 +116,17 @@ class ActorConfig(Section):
 
 
 class NetworkConfig(Section):
-    kind: Literal["auto", "table", "linear", "mlp", "nature", "impala", "transformer"] = "auto"
-    """The torso; `auto` is `nature` for images, and `mlp` for anything else."""
+    kind: Literal["auto", "table", "linear", "mlp", "grid", "nature", "impala", "transformer"] = (
+        "auto"
+    )
+    """The torso; `auto` is `nature` for pictures, `grid` for those with a side under 36, and `mlp`
+    for anything else."""
+    normalize_inputs: bool = False
+    """A built-in torso keeps a running mean and spread of its inputs, and divides them out.
+    Gymnasium tasks start at true."""
+    normalize_rewards: bool = False
+    """Learn values in units of a typical reward. Gymnasium tasks, and Atari games whose rewards
+    are not clipped, start at true."""
     channels: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)] = (16, 32, 32)
     """Widths of two or three convolutions, or Impala stages. A transformer takes the last."""
     first_kernel: Annotated[int, Field(ge=4, le=8)] = 4
@@ -110,7 +146,10 @@ class NetworkConfig(Section):
     atoms: Annotated[int, Field(ge=2, le=1024)] = 51
     """Points or quantiles in a distribution."""
     value_range: tuple[float, float] = (-10.0, 10.0)
-    """The lowest and highest return of a `categorical` head."""
+    """The lowest and highest return of a `categorical` head. With `normalize_rewards` it is in
+    those units, and starts at ±4 / (1 − γ)."""
+    atom_spacing: Literal["even", "log"] = "even"
+    """`log` puts that head's atoms close together near zero. It goes with `normalize_rewards`."""
     noise_sigma: FloatOrOff = None
     """The first noise of noisy hidden and output layers, or `off` for plain ones."""
     torso: TextOrOff = None
@@ -128,9 +167,14 @@ class NetworkConfig(Section):
         return 1 if self.head == "scalar" else self.atoms
 
     def kind_for(self, observation: ObservationSpec) -> str:
-        if self.kind == "auto":
-            return "nature" if observation.is_image else "mlp"
-        return self.kind
+        """`parts` gives each picture of a Dict or Tuple a torso of its own."""
+        if observation.parts and observation.pictures and self.kind in ("auto", *PICTURE_KINDS):
+            return "parts"
+        if self.kind != "auto":
+            return self.kind
+        if not observation.is_image:
+            return "mlp"
+        return "nature" if min(observation.sides) >= SMALLEST_SCREEN else "grid"
 
     @model_validator(mode="after")
     def _is_one_network(self) -> Self:
@@ -143,10 +187,10 @@ class NetworkConfig(Section):
 
 class ReturnsConfig(Section):
     n_step: Annotated[int, Field(ge=1, le=MAX_N_STEP)] = 6
-    """Rewards summed before bootstrapping."""
+    """Rewards summed before bootstrapping. Giving it turns a preset's `late_n_step` off."""
     late_n_step: IntOrOff = 2
     """Late in training the learner sums at most this many; or `off`."""
-    late_from_updates: Count = 12_000
+    late_from_updates: PositiveInt = 12_000
     """When `late_n_step` takes over."""
     gamma: Fraction = 0.99
     """Discount per step."""
@@ -157,9 +201,9 @@ class ReturnsConfig(Section):
 
 
 class ReplayConfig(Section):
-    capacity: Count = 300_000
+    capacity: PositiveInt = 300_000
     """Transitions kept, over all shards."""
-    learning_starts_steps: Count = 10_000
+    learning_starts_steps: PositiveInt = 10_000
     """Transitions stored before the first update."""
     alpha: Fraction = 0.6
     """Priority exponent; 0 is uniform replay."""
@@ -188,7 +232,7 @@ class LearnerConfig(Section):
     """Its keyword arguments."""
     double: bool = True
     """The online network picks the next action (Double DQN)."""
-    munchausen_alpha: Annotated[Fraction | None, _OFF_IN, _OFF_OUT] = None
+    munchausen_alpha: FractionOrOff = None
     """The weight of the log-policy in Munchausen targets, which replace `double`; or `off`."""
     munchausen_tau: PositiveFloat = 0.03
     """The temperature of that policy."""
@@ -218,7 +262,7 @@ class LearnerConfig(Section):
     max_updates_per_s: FloatOrOff = None
     """A cap on the learner's speed, for experiments with the limiter off; or `off`."""
     init_from: TextOrOff = None
-    """A policy file to take the first weights from, or `off`."""
+    """A policy file or a run folder to take the first weights from, or `off`."""
 
 
 class EvalConfig(Section):
@@ -235,7 +279,7 @@ class BudgetConfig(Section):
     """Stop after this many frames, or `off`. An Atari step is 4 frames; any other is 1."""
     minutes: FloatOrOff = None
     """Stop after this much wall time, or `off`. Setting it lifts the preset's `frames`."""
-    until_score: Annotated[float | None, _OFF_IN, _OFF_OUT] = None
+    until_score: ScoreOrOff = None
     """Stop when an evaluation reaches this score, or `off`."""
 
 
@@ -317,7 +361,7 @@ class Config(Section):
         """The settings that define the experiment, by dotted name. A resume may change none."""
         sections = self.model_dump(mode="json", exclude={"preset", "seed", "budget", "placement"})
         return {"seed": self.seed} | {
-            f"{name}.{key}": value
+            f"{name}.{key}": without_tuples(value)
             for name, section in sections.items()
             for key, value in section.items()
         }
@@ -345,15 +389,18 @@ class Config(Section):
                 f"{placement.actors} actors cannot share {self.env.games} games; raise env.games"
             )
         for name, arguments, part in (
-            ("env.args", self.env.args, self.env.protocol == "gymnasium"),
+            ("env.args", self.env.args, not self.env.is_atari),
             ("network.torso_args", self.network.torso_args, self.network.torso),
             ("replay.priority_args", replay.priority_args, replay.priority_rule),
             ("learner.loss_args", self.learner.loss_args, self.learner.custom_loss),
         ):
             if arguments and not part:
                 raise ValueError(f"{name} is for a part of your own, and none is named")
-        if self.env.full_action_set and self.env.protocol == "gymnasium":
-            raise ValueError("env.full_action_set is for Atari games")
+        for key, is_for_atari in _ONE_KIND_OF_GAME.items():
+            is_changed = getattr(self.env, key) != EnvConfig.model_fields[key].default
+            if is_changed and is_for_atari != self.env.is_atari:
+                kind = "Atari games" if is_for_atari else "Gymnasium tasks"
+                raise ValueError(f"env.{key} is for {kind}")
         if self.budget.until_score is not None and not placement.evaluate:
             raise ValueError("--until-score needs the evaluator, which --no-eval turns off")
         if placement.inline and (placement.redis or placement.ray or placement.replay):

@@ -9,11 +9,12 @@ from pydantic import BaseModel, ConfigDict
 from safetensors import SafetensorError, safe_open
 
 from apex_core import formats
-from apex_core.config import EnvConfig, Fraction, NetworkConfig, ReturnsConfig
+from apex_core.config import EnvConfig, NetworkConfig, ReturnsConfig
 from apex_core.errors import UsageError
+from apex_core.setting_types import Fraction
 from apex_core.spec import GameSpec
 
-FORMAT = 1
+FORMAT = 2
 POLICY_FILE, BEST_FILE = "policy.safetensors", "best_policy.safetensors"  # In a run folder.
 METADATA_KEY = "apex_dqn"
 
@@ -21,7 +22,7 @@ METADATA_KEY = "apex_dqn"
 class PolicyInfo(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     env: EnvConfig
     spec: GameSpec
     network: NetworkConfig
@@ -30,6 +31,12 @@ class PolicyInfo(BaseModel):
     frames: int = 0
     updates: int = 0
     score: float | None = None  # By the run's evaluator, in a best policy.
+
+
+def locate(path: str | Path) -> Path:
+    """A policy file, or a run folder's newest."""
+    path = Path(path).expanduser()
+    return path / POLICY_FILE if path.is_dir() else path
 
 
 def read_info(path: Path) -> PolicyInfo:

@@ -46,3 +46,10 @@ def _fold(
             discount = 0.0 if flags[row, step] & ending else discount * gamma
         returns[row], discounts[row] = total, discount
     return returns, discounts
+
+
+def typical_reward(rewards: Array, config: ReturnsConfig) -> tuple[float, int]:
+    """The root mean square of those that are not zero, as they are learned, and their count."""
+    earned = rewards[rewards != 0].astype(np.float64)
+    earned = earned.clip(-1, 1) if config.clip_rewards else earned
+    return float(np.sqrt(np.square(earned).mean())) if earned.size else 1.0, earned.size

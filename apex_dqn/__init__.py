@@ -9,8 +9,8 @@ from apex_core.scalars import log
 if TYPE_CHECKING:
     from apex_core.config import Config
     from apex_dqn.launcher import train
+    from apex_dqn.resuming import configure
     from apex_dqn.scoring import evaluate, load_policy
-    from apex_dqn.settings import configure
 
 __all__ = [
     "Config",
@@ -25,7 +25,7 @@ __all__ = [
 
 _MODULES = {
     "Config": "apex_core.config",
-    "configure": "apex_dqn.settings",
+    "configure": "apex_dqn.resuming",
     "evaluate": "apex_dqn.scoring",
     "load_policy": "apex_dqn.scoring",
     "train": "apex_dqn.launcher",

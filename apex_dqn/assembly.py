@@ -1,13 +1,13 @@
 """Builds each role from the settings. The roles themselves know nothing of where they run."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from apex_actors.actor import Actor
@@ -16,11 +16,13 @@ from apex_actors.cutter import ChunkCutter
 from apex_actors.evaluation import evaluation_games
 from apex_actors.evaluator import Evaluator
 from apex_actors.exploration import LadderExploration
+from apex_actors.games import Heartbeat, no_heartbeat
 from apex_actors.stacks import FrameStacks
 from apex_core import codec, plugins, seeds
 from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.executors import ImmediateExecutor
+from apex_core.frames import FrameLayout
 from apex_core.nn import noise
 from apex_core.nn.losses import PENALTIES, Loss, QLearningLoss
 from apex_core.nn.networks import QNetwork, uses_bf16
@@ -32,6 +34,7 @@ from apex_core.replay.client import ShardClient
 from apex_core.replay.writer import ChunkWriter
 from apex_core.seeds import Stream
 from apex_core.weights import WeightStore
+from apex_dqn import first_weights
 from apex_dqn.cluster import Launch, LearnerStart
 from apex_dqn.placement import Placement, prefetch
 from apex_learner.cuda_trainer import CudaTrainer
@@ -53,12 +56,15 @@ class Assembly:
     placement: Placement
     shards: Sequence[ShardClient]
     weight_store: WeightStore
+    heartbeat: Heartbeat = no_heartbeat
+    open_games: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # To be closed.
 
     def actor(self, index: int) -> Actor:
         launch, config = self.launch, self.launch.config
         # Dealt like cards, so that every actor has rungs from all over the ladder.
         slots = range(index, config.env.games, self.placement.actors)
-        games = make_games(config.env, len(slots))
+        games = make_games(config.env, len(slots), None, launch.spec.masked, self.heartbeat)
+        self.open_games.callback(games.close)
         first_frames = games.reset(seeds.game_seeds(config.seed, launch.incarnation, slots))
         random = seeds.generator(config.seed, Stream.EXPLORATION, launch.incarnation, index)
         sending = self._executor(len(self.shards)), self._delay(_INSERT_RETRY_S)
@@ -69,7 +75,7 @@ class Assembly:
         noise.turn_on(policy.network, torch.Generator().manual_seed(noise_seed))
         return Actor(
             games,
-            FrameStacks(launch.spec.observation, first_frames),
+            FrameStacks(launch.spec, first_frames),
             policy,
             LadderExploration(config.actor, config.env.games, slots, launch.steps, random),
             ChunkCutter(
@@ -87,8 +93,9 @@ class Assembly:
 
     def evaluator(self) -> Evaluator:
         launch, config = self.launch, self.launch.config
+        games = evaluation_games(launch.policy_info, config.eval.episodes, None, self.heartbeat)
         return Evaluator(
-            evaluation_games(config.env, config.eval.episodes),
+            self.open_games.enter_context(games),
             Policy(launch.policy_info, config.placement.precision),
             self.weight_store,
             seeds.generator(config.seed, Stream.EVALUATOR, launch.incarnation),
@@ -106,7 +113,7 @@ class Assembly:
             network = QNetwork(launch.spec, config.network, bf16)
             loss = self._loss()
         if start.policy is not None:
-            network.load_state_dict(safetensors.torch.load(start.policy))
+            first_weights.load(network, start.policy, config.env, launch.spec)
         if device.type == "cuda":
             torch.cuda.manual_seed(self._noise_seed(launch.incarnation))
             capture = captures_graph(config)
@@ -138,7 +145,8 @@ class Assembly:
         feed = Feed(
             self.shards,
             RateLimiter(ratio, config.replay.learning_starts_steps, slack),
-            [allocate(launch.spec.observation, *shape, pinned=on_gpu) for _ in range(buffers)],
+            FrameLayout(launch.spec),
+            [allocate(launch.spec, *shape, pinned=on_gpu) for _ in range(buffers)],
             config.returns,
             functools.partial(annealed_beta, config.replay.beta, config.replay.beta_anneal_updates),
             self._priority_rule(),

@@ -3,11 +3,12 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from apex_actors.episodes import Episode, Evaluated
+from apex_actors.episodes import Episode, Evaluated, EvaluationProgress
 from apex_core.chunks import ChunkSpec
 from apex_core.config import Config
+from apex_core.frames import FrameLayout
 from apex_core.policy_file import PolicyInfo
 from apex_core.replay.client import ShardClient
 from apex_core.scalars import Totals
@@ -27,13 +28,15 @@ class Launch:
     incarnation: int
     steps: int  # Played before this start.
     access: Access
+    slowest_call_s: float = 0  # Of the game's, in its trial.
+    objects: dict[str, Any] = field(default_factory=dict)  # That no other process could import.
     # Copies of a run folder have the same id, and must not meet in one Redis.
     nonce: str = field(default_factory=lambda: secrets.token_hex(4))
 
     @property
     def chunk_spec(self) -> ChunkSpec:
         return ChunkSpec(
-            observation=self.spec.observation,
+            observation=FrameLayout(self.spec).stored,
             n_step=self.config.returns.n_step,
             actions=self.spec.actions,
         )
@@ -97,6 +100,7 @@ class LearnerReport(NamedTuple):
 
 class EvaluatorReport(NamedTuple):
     results: list[Evaluated]
+    progress: EvaluationProgress | None
     scalars: Totals
 
 
@@ -127,7 +131,7 @@ class Cluster(Protocol):
         """False while it is being replaced."""
 
     def start_roles(self, learner: LearnerStart) -> str:
-        """Returns a description of the learner's device."""
+        """Returns a description of the learner's network and device."""
 
     def resize(self, actors: int | None) -> None:
         """None follows the CPUs. Raises UsageError if it cannot be done."""

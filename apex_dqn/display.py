@@ -12,6 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from apex_dqn.score_text import score_text
+
 Show = Callable[[Mapping[str, Any]], None]
 
 
@@ -19,13 +21,16 @@ def figures(row: Mapping[str, Any]) -> dict[str, str]:
     def number(name: str, form: str) -> str:
         return "-" if row[name] is None else format(row[name], form)
 
-    left = row["seconds_left"]
+    def score(name: str) -> str:
+        return "-" if row[name] is None else score_text(row[name])
+
+    left, playing = row["seconds_left"], row.get("evaluating")
     return {
         "frames": f"{row['frames']:,} ({row['progress']:.0%})",
         "time left": "-" if left is None else str(datetime.timedelta(seconds=left)),
         "actors": str(row.get("actors", "-")),
-        "score": number("score", ",.1f"),
-        "train score": number("train_score", ",.1f"),
+        "score": score("score") + (f" (next: {playing})" if playing else ""),
+        "train score": score("train_score"),
         "frames/s": number("frames_per_s", ",.0f"),
         "updates/s": number("updates_per_s", ",.1f"),
         "samples/insert": number("samples_per_insert", ".2f"),

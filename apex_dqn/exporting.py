@@ -6,9 +6,22 @@ from pathlib import Path
 import torch
 
 from apex_core.errors import UsageError
+from apex_core.nn.networks import QNetwork
 from apex_core.spec import GameSpec
 from apex_dqn.files import write_whole
 from apex_dqn.scoring import load_policy
+
+
+class _Values(torch.nn.Module):
+    """In the game's own units, as `Policy.q_values` gives them."""
+
+    def __init__(self, network: QNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        values: torch.Tensor = self.network(observations)
+        return values * unit.size if (unit := self.network.reward_unit) else values
 
 
 def export(path: Path, out: Path, allow_import: bool = False) -> GameSpec:
@@ -20,7 +33,7 @@ def export(path: Path, out: Path, allow_import: bool = False) -> GameSpec:
     any_batch = ({0: torch.export.Dim.DYNAMIC},)
     for tensor in policy.network.state_dict(keep_vars=True).values():
         tensor.data = tensor.data.contiguous()  # The archive does not expect channels-last.
-    program = torch.export.export(policy.network, (example,), dynamic_shapes=any_batch)
+    program = torch.export.export(_Values(policy.network), (example,), dynamic_shapes=any_batch)
     file = io.BytesIO()
     torch.export.save(program, file, extra_files={"apex_dqn.json": policy.info.model_dump_json()})
     write_whole(out, file.getvalue())

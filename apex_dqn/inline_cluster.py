@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Iterator
 
-from apex_core import scalars
+from apex_core import scalars, seeds
 from apex_core.errors import UsageError
 from apex_core.replay.client import ShardClient
 from apex_core.weights import MemoryWeightStore, WeightStore
@@ -51,7 +51,7 @@ class InlineCluster:
         self.learner = self._assembly.learner(learner)
         self.actors = [self._assembly.actor(index) for index in range(self.placement.actors)]
         self._evaluator = self._assembly.evaluator() if self._config.placement.evaluate else None
-        return reports.describe_device(self.learner)
+        return reports.describe_learner(self.learner)
 
     def resize(self, actors: int | None) -> None:
         raise UsageError("an --inline run has one process; resume it with another --actors")
@@ -83,6 +83,9 @@ class InlineCluster:
     def save_learner(self, frames: int) -> SavedLearner:
         return reports.save(self.learner, frames)
 
+    def close(self) -> None:
+        self._assembly.open_games.close()
+
     @property
     def _steps(self) -> int:
         return sum(actor.steps for actor in self.actors)
@@ -97,5 +100,9 @@ class InlineCluster:
 @contextlib.contextmanager
 def inline_cluster(launch: Launch) -> Iterator[InlineCluster]:
     cluster = InlineCluster(launch)
-    with torch_threads(cluster.placement.learner_threads):
+    with (
+        torch_threads(cluster.placement.learner_threads),
+        seeds.seeded_globals(launch.config.seed, seeds.Stream.GAMES, launch.incarnation),
+        contextlib.closing(cluster),
+    ):
         yield cluster

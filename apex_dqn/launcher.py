@@ -9,20 +9,22 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from apex_actors.trial import Trial
 from apex_core.config import Config
-from apex_core.errors import RunError, UsageError
+from apex_core.errors import RunError, UsageError, describe, users_line
 from apex_core.memory import in_units
 from apex_core.replay.protocol import ReplayError
-from apex_core.spec import GameSpec
-from apex_dqn import access, preflight, resources, status
+from apex_dqn import access, preflight, resources, status, user_code
 from apex_dqn.access import Access
 from apex_dqn.checkpoints import Checkpoint, Checkpoints
 from apex_dqn.cluster import Launch, Role
 from apex_dqn.display import Show, display
 from apex_dqn.files import write_json
 from apex_dqn.progress import Counters, Progress, Row
-from apex_dqn.run_folder import RunFolder, default_path
-from apex_dqn.settings import configure
+from apex_dqn.resuming import find_run
+from apex_dqn.run_folder import RunFolder
+from apex_dqn.score_text import score_text
+from apex_dqn.settings import Game, Request
 from apex_dqn.signals import Stop, StopRequested, stop_on_signals
 from apex_dqn.supervisor import Supervisor
 
@@ -38,7 +40,7 @@ class TrainResult:
 
 
 def train(
-    game: str | None = None,
+    game: Game | None = None,
     *,
     config: Config | str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -49,6 +51,7 @@ def train(
 ) -> TrainResult:
     """Train on a game, or resume, as `apex train` does.
 
+    `game` is a name, or a class or function that makes a Gymnasium environment.
     `config` is a `Config` or a TOML file. `settings` overrides it: `{"env.games": 64}`.
     The other keywords are the command's flags: `preset`, `seed`, `protocol`, `frames`, `minutes`,
     `until_score`, `actors`, `shards`, `samples_per_insert`, `device`, `redis`, `ray`, `replay`,
@@ -57,22 +60,24 @@ def train(
     Raises UsageError for bad input, and RunError if the run fails.
     """
     began = time.monotonic()
-    resolved = configure(game, config=config, settings=settings, **flags)
-    folder = RunFolder(Path(run_dir).expanduser() if run_dir else default_path(resolved))
-    spec = preflight.check(resolved, folder.checkpoints)
+    request = Request.of_arguments(game, config, settings, flags)
+    folder, resolved = find_run(request, run_dir)
+    trial = preflight.check(resolved, folder)
     keys = access.gather(resolved.placement)
     with (
         stop_on_signals() as stop,
         folder.claim(resolved),
         display(folder.logs / "train.log", quiet) as show,
     ):
-        return _Run(resolved, spec, keys, folder, fresh_replay, stop, show, began).run()
+        for warning in preflight.warnings(resolved, request, trial):
+            _log.warning(warning)
+        return _Run(resolved, trial, keys, folder, fresh_replay, stop, show, began).run()
 
 
 @dataclass
 class _Run:
     config: Config
-    spec: GameSpec
+    trial: Trial
     access: Access
     folder: RunFolder
     fresh_replay: bool
@@ -87,6 +92,7 @@ class _Run:
         _log.info(
             f"{'' if device == 'auto' else f'Device: {device}. '}Run folder: {self.folder.path}"
         )
+        _log.info(self.trial.spec.describe())
         supervisor, score = self._prepare(), None
         try:
             if supervisor:
@@ -100,6 +106,8 @@ class _Run:
             _log.debug("The run failed.", exc_info=True)
             with contextlib.suppress(RunError):  # The disk may be full.
                 self._set_state("failed")
+            if not isinstance(error, RunError | UsageError) and users_line(error):
+                raise RunError(describe(error)) from error
             if isinstance(error, ReplayError | OSError):
                 raise RunError(str(error)) from error
             raise
@@ -112,7 +120,7 @@ class _Run:
         checkpoints = Checkpoints(self.folder.checkpoints)
         checkpoint = checkpoints.resume()
         start = Counters.model_validate(checkpoint.manifest.metrics if checkpoint else {})
-        progress = Progress(self.config, self.spec.frames_per_step, start, self.began)
+        progress = Progress(self.config, self.trial.spec.frames_per_step, start, self.began)
         self._row = checkpoint.manifest.metrics if checkpoint else progress.first_metrics()
         if checkpoint and progress.budget_reached:
             _log.info("This run has reached its budget. A larger one would resume it.")
@@ -123,7 +131,16 @@ class _Run:
             how = ", with a fresh replay" if is_fresh else ""
             _log.info(f"Resuming at {progress.frames:,} frames{how}.")
         run_id, incarnation = self.folder.note_start(progress.frames, is_fresh)
-        launch = Launch(self.config, self.spec, run_id, incarnation, start.steps, self.access)
+        launch = Launch(
+            self.config,
+            self.trial.spec,
+            run_id,
+            incarnation,
+            start.steps,
+            self.access,
+            self.trial.slowest_call_s,
+            user_code.objects_to_send(self.config),
+        )
         sizes = checkpoint.manifest.record_sizes if checkpoint else {}
         return Supervisor(
             launch, self.folder, checkpoints, sizes, progress, self.stop, self._announce
@@ -138,7 +155,7 @@ class _Run:
                 )
         elif not self.config.placement.replay_memory_gb:
             saved = checkpoint.manifest.metrics["replay_bytes"]
-            budget = resources.replay_budget(self.config, self.spec)
+            budget = resources.replay_budget(self.config, self.trial.spec)
             if budget and saved > budget:
                 raise UsageError(
                     f"the saved replay needs {in_units(saved)} of memory, and its budget here is "
@@ -154,13 +171,12 @@ class _Run:
             episodes = self.config.eval.final_episodes
             _log.info(f"Evaluating the policy on {episodes} new games.")
             policy = load_policy(self.folder.policy, allow_import=True)
-            series = Series(
-                episodes=episodes, seed=self.config.seed, most_cpus=self.config.placement.cpus
-            )
-            scores = score_policy(policy, series, self.stop.check)
+            cpus = 1 if self.trial.only_one else self.config.placement.cpus
+            series = Series(episodes=episodes, seed=self.config.seed, most_cpus=cpus)
+            scores = score_policy(policy, series, _log.info, self.stop.check)
             write_json(self.folder.final_eval, asdict(scores))
         mean: float = json.loads(self.folder.final_eval.read_text())["mean"]
-        _log.info(f"Final score: {mean:,.1f}. Policy: {self.folder.policy}")
+        _log.info(f"Final score: {score_text(mean)}. Policy: {self.folder.policy}")
         return mean
 
     def _announce(self, row: Row, roles: list[Role]) -> None:

@@ -58,7 +58,7 @@ def prefetch(config: Config, learner_on_gpu: bool) -> int:
 def _learner_share(config: Config) -> float:
     """Roughly how much of all the work is the learner's, counted in millions of multiply-adds."""
     ratio = config.replay.samples_per_insert
-    if ratio is None or config.env.protocol == "gymnasium":
+    if ratio is None or not config.env.is_atari:
         return 0.25
     moving_pixels = 2
     forward = network_size(config.network, ATARI).multiply_adds / 1e6 + moving_pixels

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from apex_actors.episodes import Episode
+from apex_actors.episodes import Episode, EvaluationProgress
 from apex_core.config import Config
 from apex_core.replay.replay_pb2 import Status
 from apex_core.scalars import Totals
@@ -45,12 +45,13 @@ class Progress:
         self._start = start
         self._began = began
         self._score, self._score_frames = start.score, start.score_frames
-        self._lags: list[int] = []  # Of the actors' reports since the last row.
+        self._lags: list[float] = []  # Of the actors' reports since the last row.
         self._lag_row: Row = {"policy_lag_updates": None, "policy_lag_max_updates": None}
         self._scalars: Totals = {}  # Also since the last row.
         self._predicted, self._obtained = start.eval_q_value, start.eval_return
         self._steps, self._updates, self._restarts = start.steps, start.updates, start.restarts
         self._role_restarts = 0
+        self._evaluating: EvaluationProgress | None = None
         self._learner = LearnerReport(updates=start.updates - start.lost_updates)
         self._train_scores: deque[float] = deque(maxlen=_TRAIN_SCORE_GAMES)
         self._history: deque[tuple[Counters, LearnerReport]] = deque()
@@ -99,7 +100,8 @@ class Progress:
             case ActorReport():
                 self._steps += report.steps
                 if report.weights_update is not None:
-                    self._lags.append(max(0, self._learner.updates - report.weights_update))
+                    behind = max(0, self._learner.updates - report.weights_update)
+                    self._lags.append(behind + self._age_of_the_average(report.weights_update))
                 greedy = (e for e in report.episodes if e.epsilon <= self._near_greedy)
                 self._train_scores.extend(episode.score for episode in greedy)
                 rows = _episode_rows(report.episodes, self.frames, "actor")
@@ -109,6 +111,7 @@ class Progress:
                 self._updates += report.updates - counted
                 self._learner = report
             case EvaluatorReport():
+                self._evaluating = report.progress
                 for episodes, frames, policy, predicted, obtained in report.results:
                     rows += _episode_rows(episodes, frames, "eval")
                     if self.winning_policy is None:
@@ -135,6 +138,7 @@ class Progress:
             "score_frames": now.score_frames,
             "eval_q_value": now.eval_q_value,
             "eval_return": now.eval_return,
+            "evaluating": self._evaluating and str(self._evaluating),
             "train_score": self._train_score(),
             "replay_size": sum(shard.size for shard in shards),
             "replay_bytes": sum(shard.bytes for shard in shards),
@@ -164,11 +168,16 @@ class Progress:
         self._scalars = {}
         return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
 
+    def _age_of_the_average(self, updates: int) -> float:
+        """The mean age of the weights in a moving average that has seen this many updates."""
+        horizon = self._config.learner.average_updates or 1
+        return (horizon - 1) * (1 - (1 - 1 / horizon) ** updates)
+
     def _lag(self) -> Row:
         if lags := self._lags:
             self._lag_row = {
                 "policy_lag_updates": round(statistics.fmean(lags), 1),
-                "policy_lag_max_updates": max(lags),
+                "policy_lag_max_updates": round(max(lags)),
             }
             self._lags = []
         return self._lag_row

@@ -5,6 +5,8 @@ import torch
 from apex_actors.actor import Actor
 from apex_actors.evaluator import Evaluator
 from apex_core import scalars
+from apex_core.config import NetworkConfig
+from apex_core.spec import ObservationSpec
 from apex_dqn.cluster import ActorReport, EvaluatorReport, LearnerReport, SavedLearner
 from apex_learner.learner import Learner
 
@@ -19,7 +21,7 @@ def from_actor(actor: Actor) -> ActorReport:
 
 def from_evaluator(evaluator: Evaluator) -> EvaluatorReport:
     results, evaluator.results = evaluator.results, []
-    return EvaluatorReport(results, scalars.collect())
+    return EvaluatorReport(results, evaluator.progress, scalars.collect())
 
 
 def from_learner(learner: Learner, waited_for_actors_s: float) -> LearnerReport:
@@ -41,8 +43,20 @@ def save(learner: Learner, frames: int) -> SavedLearner:
     return SavedLearner(learner.trainer.save(), learner.publisher.policy_file(frames))
 
 
-def describe_device(learner: Learner) -> str:
-    network = learner.trainer.online
+def describe_learner(learner: Learner) -> str:
+    network, info = learner.trainer.online, learner.publisher.info
+    weights = sum(parameter.numel() for parameter in network.torso.parameters())
     on_gpu = next(network.parameters()).is_cuda
     device = f"cuda ({torch.cuda.get_device_name()})" if on_gpu else "cpu"
-    return f"{device}, {'bf16' if network.bf16 else 'fp32'}"
+    return (
+        f"Torso: {_torso_name(info.network, info.spec.observation)}, with {weights:,} weights.\n"
+        f"Learner: {device}, {'bf16' if network.bf16 else 'fp32'}."
+    )
+
+
+def _torso_name(config: NetworkConfig, observation: ObservationSpec) -> str:
+    if config.torso or config.kind_for(observation) != "parts":
+        kind = config.torso or config.kind_for(observation)
+        return f"{kind} (convolutional)" if kind in ("grid", "nature", "impala") else kind
+    names = [_torso_name(config, picture) for picture in observation.pictures]
+    return " + ".join(names + ["mlp"] * (len(names) < len(observation.parts)))

@@ -4,6 +4,8 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
+
 from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.memory import INDEX_BYTES, available_bytes, in_units, usable_bytes
@@ -32,10 +34,10 @@ def process_bytes(config: Config, spec: GameSpec, actors: int) -> float:
         processes += 0 if settings.replay else _SHARD_PROCESS_BYTES * settings.shards
     frames_per_game = config.actor.chunk_steps + config.returns.n_step + 2 * observation.stack
     games = config.env.games * frames_per_game * observation.frame_bytes
-    games += config.env.games * _EMULATOR_BYTES * (config.env.protocol != "gymnasium")
+    games += config.env.games * _EMULATOR_BYTES * config.env.is_atari
     stacks = 2 * prefetch(config, settings.device == "cuda") * learner.fetch_batches
     stacks *= learner.batch_size
-    buffers = stacks * observation.stack * observation.frame_bytes
+    buffers = stacks * observation.values * np.dtype(observation.dtype).itemsize
     weights = network_size(config.network, spec.observation).parameters * (
         _LEARNER_BYTES_PER_PARAMETER + 4 * actors
     )

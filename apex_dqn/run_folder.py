@@ -1,10 +1,8 @@
 """The run folder: the whole record of a run. Whoever holds its lock is its only writer."""
 
 import contextlib
-import hashlib
 import importlib.metadata
 import json
-import re
 import secrets
 import subprocess
 from collections.abc import Iterator
@@ -18,19 +16,12 @@ from apex_core import formats
 from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_core.policy_file import POLICY_FILE
+from apex_dqn.config_files import read_config, to_toml
 from apex_dqn.files import write_json, write_whole
-from apex_dqn.settings import read_config, to_toml
 
-FORMAT = 1
+FORMAT = 2
 
 _PACKAGES = ("apex-dqn", "ale-py", "grpcio", "gymnasium", "numba", "numpy", "ray", "torch")
-
-
-def default_path(config: Config, label: str | None = None) -> Path:
-    settings = json.dumps(config.learning_settings() | {"seed": None}, sort_keys=True)
-    digest = hashlib.sha256(settings.encode()).hexdigest()[:8]
-    name = re.sub(r"[^\w.=,-]", "_", f"{config.env.game}-{label or config.preset}")[:100]
-    return Path("runs", f"{name}-s{config.seed}-{digest}")
 
 
 class Identity(BaseModel):
@@ -54,6 +45,22 @@ class RunFolder:
         self._identity = path / "run.json"
         self._lock = path / ".lock"
 
+    def stored_config(self) -> Config | None:
+        if not (self._identity.exists() and self.config.exists()):
+            return None
+        self._read_identity()  # A later format is refused as such, and not for its settings.
+        return read_config(self.config)
+
+    def check_settings(self, config: Config) -> None:
+        if (stored := self.stored_config()) is None:
+            return
+        old, new = ({"preset": each.preset} | each.learning_settings() for each in (stored, config))
+        if changes := [f"{key} {old[key]} -> {new[key]}" for key in new if old[key] != new[key]]:
+            raise UsageError(
+                f"{self.path} holds a run with other learning settings ({', '.join(changes)}); "
+                "leave them out to resume it, or choose another --run-dir"
+            )
+
     @contextlib.contextmanager
     def claim(self, config: Config) -> Iterator[None]:
         """Lock the folder for a run with these settings, or refuse and leave it untouched."""
@@ -69,10 +76,10 @@ class RunFolder:
         try:
             self._check_same_run(config)  # Another run may have come and gone meanwhile.
             if self._identity.exists():
-                self._record = self._read_identity()
+                self._record = self._read_identity().model_copy(update={"format": FORMAT})
             else:
                 self._record = Identity(id=secrets.token_hex(8))
-                self._write_identity()
+            self._write_identity()
             write_whole(self.config, to_toml(config).encode())
             self.logs.mkdir(exist_ok=True)
             yield
@@ -114,15 +121,7 @@ class RunFolder:
                 f"the checkpoints of {self.path} are gone, and starting again would overwrite its "
                 "records; choose another --run-dir"
             )
-        elif self.config.exists():
-            old, new = read_config(self.config).learning_settings(), config.learning_settings()
-            if changes := [
-                f"{key} {old[key]} -> {new[key]}" for key in new if old[key] != new[key]
-            ]:
-                raise UsageError(
-                    f"{self.path} holds a run with other learning settings ({', '.join(changes)}); "
-                    "restore them, or choose another --run-dir"
-                )
+        self.check_settings(config)
 
 
 def _commit() -> str | None:

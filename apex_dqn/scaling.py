@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from apex_core.config import IntOrAuto
 from apex_core.errors import UsageError
+from apex_core.setting_types import IntOrAuto
 from apex_dqn import status
 from apex_dqn.files import write_json
 

@@ -16,10 +16,15 @@ class Size(NamedTuple):
 
 
 def network_size(config: NetworkConfig, spec: ObservationSpec) -> Size:
-    widths, pixels, work = config.channels, math.prod(spec.shape[:2]), 0.0
+    widths, pixels, work = config.channels, math.prod(spec.sides), 0.0
     match config.kind_for(spec):
         case "table" | "linear":
             return Size(spec.values, spec.values)
+        case "parts":
+            sizes = [network_size(config, picture) for picture in spec.pictures]
+            return Size(sum(size[0] for size in sizes), sum(size[1] for size in sizes))
+        case "grid":
+            inputs = widths[-1] * min(pixels, 64)
         case "mlp":
             inputs = spec.values + config.hidden_units
         case "nature":

@@ -77,9 +77,9 @@ class Supervisor:
             executor,
         )
         self._replay.start()
-        device = cluster.start_roles(self._learner_start())
+        learner = cluster.start_roles(self._learner_start())
         _log.info(
-            f"Learner: {device}. Actors: {cluster.placement.actors}, playing {config.env.games} "
+            f"{learner} Actors: {cluster.placement.actors}, playing {config.env.games} "
             f"games. Replay shards: {len(cluster.shards)}."
         )
         if idle := cluster.placement.idle_cpus:

@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from apex_actors.evaluation import evaluation_games
 from apex_core.arrays import Array
 from apex_core.errors import UsageError
-from apex_dqn.playing import start_match
-from apex_dqn.scoring import load_player
-from apex_dqn.threads import torch_threads
+from apex_dqn.playing import playing_alone, start_match
+from apex_dqn.scoring import TRAINING_RULES, Rules, load_player
 from apex_dqn.video import Video
 
 _ATARI_SCALE = 2
@@ -26,20 +24,23 @@ def watch(
     seed: int = 0,
     q_values: bool = False,
     seconds: float = math.inf,
-    protocol: str | None = None,
+    rules: Rules = TRAINING_RULES,
     allow_import: bool = False,
 ) -> float:
     """Returns the score when the film ends."""
     if seed < 0 or not seconds > 0:
         raise UsageError("the seed must be at least 0, and --seconds above 0")
-    policy = load_player(path, protocol, allow_import)
-    is_atari, shots = policy.info.env.protocol != "gymnasium", list[Array]()
-    (game,) = evaluation_games(policy.info.env, 1, camera=shots.append)
-    with torch_threads(1), contextlib.closing(Video(out, game.frames_per_s)) as video:
+    policy, _ = load_player(path, rules, allow_import)
+    is_atari, shots = policy.info.env.is_atari, list[Array]()
+    with (
+        playing_alone(policy, seed, camera=shots.append) as game,
+        contextlib.closing(Video(out, game.frames_per_s)) as video,
+    ):
         match = start_match(policy, game, seed, 0)
         while match.episode is None and video.seconds < seconds:
-            values = policy.q_values(match.stacks.observations)
-            action = match.step(values)
+            observations, masks = match.stacks.observe()
+            values = policy.q_values(observations, masks)
+            action = match.step(values, masks)
             for shot in filter(lambda _: video.wants_frame(), shots):
                 picture = shot.repeat(_ATARI_SCALE, 0).repeat(_ATARI_SCALE, 1) if is_atari else shot
                 if q_values:
@@ -57,9 +58,10 @@ def _panel(height: int, names: list[str], values: Array, chosen: int, score: flo
     draw, font = ImageDraw.Draw(image), ImageFont.load_default_imagefont()
     draw.text((_MARGIN, _MARGIN), f"Score {score:,.6g}", _TEXT, font)
     draw.text((_PANEL_WIDTH - _MARGIN - 18, _MARGIN), "  Q", _TEXT, font)
-    shown = np.sort(np.argsort(-values)[:_MOST_ROWS])
+    legal = values[np.isfinite(values)]
+    shown = np.sort(np.argsort(-values)[: min(_MOST_ROWS, len(legal))])
     row_height = min(_MOST_ROW_HEIGHT, max(5, (height - 4 * _MARGIN) // len(shown)))
-    shares = (values - values.min()) / max(float(np.ptp(values)), 0.05)
+    shares = (values - legal.min()) / max(float(np.ptp(legal)), 0.05)
     for row, action in enumerate(shown):
         top, right = 3 * _MARGIN + row * row_height, _PANEL_WIDTH - _MARGIN
         end = _MARGIN + 3 + (right - _MARGIN - 3) * shares[action]

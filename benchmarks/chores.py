@@ -106,9 +106,9 @@ def agreement(policy: Path) -> list[Figure]:
     """Over 16,000 states of the policy's own play, in bf16 as an actor's."""
     exact, rounded = (Policy.from_file(policy, precision) for precision in ("fp32", "bf16"))
     games, random = make_games(exact.info.env, 16), np.random.default_rng(0)
-    stacks, losses = FrameStacks(games.spec.observation, games.reset(np.arange(16))), []
+    stacks, losses = FrameStacks(games.spec, games.reset(np.arange(16))), []
     for _ in range(1000):
-        values, rough = (each.q_values(stacks.observations) for each in (exact, rounded))
+        values, rough = (each.q_values(stacks.frames) for each in (exact, rounded))
         losses += list(values.max(1) - values[np.arange(16), rough.argmax(1)])
         outcome = games.step(epsilon_greedy(rough, 0.01, random))
         stacks.push(outcome.frames)

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from apex_dqn.atari57 import RANDOM_AND_HUMAN
-from apex_dqn.settings import resolve, to_toml
+from apex_dqn.config_files import to_toml
+from apex_dqn.settings import resolve
 from benchmarks.figures import Figure, alternate
 from benchmarks.rigs import APEX, EXPERIMENTS, training
 

@@ -22,6 +22,10 @@ apex train breakout --set returns.n_step=3 --set learner.loss=mse --frames 10M
 The tables show two of the [presets](algorithms.md#presets); `apex config --preset NAME` prints any.
 None changes with the hardware. `[budget]` and `[placement]` may change when a run is resumed;
 nothing else may. Counts may be typed as `10M`, `1e7` or `10_000_000`; in a file, quote `"10M"`.
+A count such as `1.000` is ambiguous, and is refused.
+
+A file that has every setting, such as a run's `config.toml`, repeats that run: settings that came in
+a later release stay off. A setting that you give and that another makes pointless gets a warning.
 """
 
 

@@ -2,7 +2,8 @@
 
 import json
 
-from apex_dqn.settings import resolve, to_toml
+from apex_dqn.config_files import to_toml
+from apex_dqn.settings import resolve
 
 
 def write_run(folder, game, scores, settings=None, state="finished", step=1000, extra=None):

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import apex_dqn
-from apex_actors.catalog import make_games
+from apex_actors.trial import try_game
 from apex_core import chunks
 from apex_core.chunks import PLAYED, ChunkSpec
 from apex_core.replay.client import ShardClient
@@ -91,7 +91,7 @@ def sample(shard, count):
 
 def make_launch(game="CartPole-v1", settings=None, incarnation=1, base=TINY):
     config = resolve(game, None, base | {"placement.inline": True} | (settings or {}))
-    return Launch(config, make_games(config.env, 1).spec, "run", incarnation, 0, Access("token"))
+    return Launch(config, try_game(config.env).spec, "run", incarnation, 0, Access("token"))
 
 
 def start_inline(game="CartPole-v1", settings=None, incarnation=1, base=TINY):

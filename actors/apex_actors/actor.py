@@ -35,7 +35,7 @@ class Actor:
     episodes: list[Episode] = field(default_factory=list)  # Finished, and not yet collected.
 
     def __post_init__(self) -> None:
-        self._count = len(self.stacks.observations)
+        self._count = len(self.stacks.frames)
         self._scoreboard = Scoreboard(self._count)
         self._fetch: Future[Weights | None] | None = None
 
@@ -47,8 +47,9 @@ class Actor:
         if self.version == NO_VERSION:
             return False
 
-        q_values = self.policy.q_values(self.stacks.observations)
-        actions = self.exploration.choose(q_values)
+        observations, masks = self.stacks.observe()
+        q_values = self.policy.learned_values(observations, masks)
+        actions = self.exploration.choose(q_values, masks)
         outcome = self.games.step(actions)
         self.stacks.push(outcome.frames)
 
@@ -61,7 +62,7 @@ class Actor:
 
     def finish(self, patience_s: float) -> None:
         """Send every step that was played to replay. The actor cannot go on after this."""
-        values = self.policy.q_values(self.stacks.observations).max(1)
+        values = self.policy.learned_values(*self.stacks.observe()).max(1)
         self.writer.add(self.cutter.flush(values, self.version))
         self.writer.drain(patience_s)
 
@@ -72,11 +73,11 @@ class Actor:
             weights, self._fetch = self._fetch.result(), None
             if weights:
                 self.policy.load(weights.policy)
-                self.version = weights.version
+                self.version, self.cutter.reward_unit = weights.version, self.policy.reward_unit
 
     def _last_values(self, outcome: Outcome) -> Array:
         """Only a game that was cut off would have gone on to earn more."""
         if not (outcome.flags[outcome.ended] & TRUNCATED).any():
             return np.zeros(len(outcome.ended), np.float32)
-        values: Array = self.policy.q_values(self.stacks.observations[outcome.ended]).max(1)
+        values: Array = self.policy.learned_values(*self.stacks.observe(outcome.ended)).max(1)
         return values

@@ -10,10 +10,13 @@ from apex_actors.games import Camera, Outcome, step_flags
 from apex_actors.screen import SIDE, Screen
 from apex_core.arrays import Array
 from apex_core.config import EnvConfig
+from apex_core.errors import UsageError
 from apex_core.spec import GameSpec, ObservationSpec
 
-_FRAMES_PER_STEP = 4
-_STICKINESS = 0.25
+FRAMES_PER_STEP = 4
+STICKINESS = 0.25
+MAX_EPISODE_FRAMES = 108_000  # Thirty minutes of play.
+
 _MOST_NOOPS = 30
 _OBSERVATION = ObservationSpec(dtype="uint8", shape=(SIDE, SIDE), stack=4)
 
@@ -27,12 +30,13 @@ class AtariGames:
     def __init__(self, config: EnvConfig, count: int, camera: Camera | None = None) -> None:
         self._config, self._camera = config, camera
         self._moves = _moves(config.game, config.full_action_set)
+        _check_variation(config.game, config.mode, config.difficulty)
         self.action_names = [move.name for move in self._moves]
-        self._most_steps = -(-config.max_episode_frames // _FRAMES_PER_STEP)
+        self._most_steps = -(-config.max_episode_frames // FRAMES_PER_STEP)
         self._steps = np.zeros(count, np.int64)
         self._lives = np.zeros(count, np.int64)
         self.spec = GameSpec(
-            observation=_OBSERVATION, actions=len(self._moves), frames_per_step=_FRAMES_PER_STEP
+            observation=_OBSERVATION, actions=len(self._moves), frames_per_step=FRAMES_PER_STEP
         )
 
     def reset(self, seeds: Array) -> Array:
@@ -51,6 +55,9 @@ class AtariGames:
         self._lives = lives
         ended = np.flatnonzero(terminated | truncated)
         return Outcome(frames, rewards, flags, ended, self._restart(ended))
+
+    def close(self) -> None:
+        """An emulator holds nothing but memory."""
 
     def state(self, row: int) -> ale_py.ALEState:
         """All but the generator that decides which actions stick."""
@@ -84,7 +91,11 @@ class Simulator:
 class _Console:
     def __init__(self, config: EnvConfig, seed: int, camera: Camera | None) -> None:
         self._sticky = config.protocol == "sticky"
-        self.ale = _load(config.game, seed, _STICKINESS if self._sticky else 0.0)
+        self.ale = _load(config.game, seed, STICKINESS if self._sticky else 0.0)
+        if config.mode is not None:
+            self.ale.setMode(config.mode)
+        if config.difficulty is not None:
+            self.ale.setDifficulty(config.difficulty)
         self._random = np.random.default_rng(seed)
         self.screen = Screen(self.ale)
         self._act = functools.partial(_act_on_camera, self.ale, camera) if camera else self.ale.act
@@ -122,6 +133,19 @@ def _load(game: str, seed: int, stickiness: float) -> ale_py.ALEInterface:
     ale.setFloat("repeat_action_probability", stickiness)
     ale.loadROM(str(ale_py.roms.get_rom_path(game)))
     return ale
+
+
+@functools.cache
+def _check_variation(game: str, mode: int | None, difficulty: int | None) -> None:
+    if mode is None and difficulty is None:
+        return
+    ale = _load(game, 0, 0.0)
+    for name, value, known in (
+        ("mode", mode, ale.getAvailableModes()),
+        ("difficulty", difficulty, ale.getAvailableDifficulties()),
+    ):
+        if value not in (None, *known):
+            raise UsageError(f"{game} has no {name} {value}; it has {', '.join(map(str, known))}")
 
 
 @functools.cache

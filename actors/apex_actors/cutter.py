@@ -9,7 +9,7 @@ from apex_core.chunks import Chunks, ChunkSpec
 from apex_core.config import ReturnsConfig
 from apex_core.errors import RunError
 from apex_core.priorities import PriorityRule
-from apex_core.returns import fold
+from apex_core.returns import fold, typical_reward
 from apex_core.weights import Version
 
 
@@ -29,6 +29,7 @@ class ChunkCutter:
         priority_rule: PriorityRule,
         first_frames: Array,
     ) -> None:
+        self.reward_unit: float | None = 1.0  # Of the values. Without one, a chunk has its own.
         self._spec = spec
         self._chunk_steps = chunk_steps
         self._returns = returns
@@ -93,7 +94,8 @@ class ChunkCutter:
         starts = np.arange(transitions)
         returns, discounts = fold(padded[starts[:, None] + np.arange(self._n)], self._returns)
         next_values = self._state_values[row, np.minimum(starts + self._n, step_count)]
-        errors = returns + discounts * next_values - self._action_values[row, :transitions]
+        unit = self.reward_unit or typical_reward(steps["reward"], self._returns)[0]
+        errors = returns / unit + discounts * next_values - self._action_values[row, :transitions]
         if not (np.isfinite(errors).all() and np.isfinite(steps["reward"]).all()):
             raise RunError("a reward or an action value is not finite")
         frames = self._frames[row, : step_count + self._stack]

@@ -24,6 +24,15 @@ class Evaluated(NamedTuple):
     obtained: float  # The mean of the discounted returns that followed them.
 
 
+class EvaluationProgress(NamedTuple):
+    finished: int
+    games: int
+    frames: int  # Played so far, in all of them.
+
+    def __str__(self) -> str:
+        return f"{self.finished} of {self.games} games, {self.frames:,} frames"
+
+
 class Scoreboard:
     def __init__(self, games: int) -> None:
         self.scores = np.zeros(games)

@@ -1,26 +1,35 @@
 """Scores a policy on whole games."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from apex_actors.atari import MAX_EPISODE_FRAMES
 from apex_actors.catalog import make_games
 from apex_actors.episodes import Episode, Scoreboard
 from apex_actors.exploration import epsilon_greedy
-from apex_actors.games import Camera, Games
+from apex_actors.games import Camera, Games, Heartbeat, no_heartbeat
 from apex_actors.stacks import FrameStacks
 from apex_core.arrays import Array
-from apex_core.config import EnvConfig, ReturnsConfig
+from apex_core.config import ReturnsConfig
+from apex_core.errors import RunError
 from apex_core.nn.policy import Policy
+from apex_core.policy_file import PolicyInfo
 from apex_core.returns import fold
 
-MAX_EPISODE_FRAMES = 108_000  # Thirty minutes of play.
 
-
-def evaluation_games(config: EnvConfig, count: int, camera: Camera | None = None) -> list[Games]:
+@contextlib.contextmanager
+def evaluation_games(
+    info: PolicyInfo, count: int, camera: Camera | None = None, heartbeat: Heartbeat = no_heartbeat
+) -> Iterator[list[Games]]:
     """One emulator each, so that a finished game costs nothing while a long one plays on."""
-    config = config.model_copy(update={"max_episode_frames": MAX_EPISODE_FRAMES})
-    return [make_games(config, 1, camera) for _ in range(count)]
+    config = info.env
+    if config.is_atari:  # Published scores have this cap, whatever training had.
+        config = config.model_copy(update={"max_episode_frames": MAX_EPISODE_FRAMES})
+    with contextlib.ExitStack() as stack:
+        made = (make_games(config, 1, camera, info.spec.masked, heartbeat) for _ in range(count))
+        yield [stack.enter_context(contextlib.closing(games)) for games in made]
 
 
 class Match:
@@ -33,17 +42,23 @@ class Match:
         self._scoreboard = Scoreboard(1)
         self._steps: list[tuple[float, float, int]] = []
         first_frames = game.reset(random.integers(2**31, size=1))
-        self.stacks = FrameStacks(game.spec.observation, first_frames)
+        self.stacks = FrameStacks(game.spec, first_frames)
         self.episode: Episode | None = None
 
     @property
     def score(self) -> float:
         return self.episode.score if self.episode else float(self._scoreboard.scores[0])
 
-    def step(self, q_values: Array) -> int:
+    @property
+    def frames(self) -> int:
+        return len(self._steps) * self._game.spec.frames_per_step
+
+    def step(self, q_values: Array, masks: Array | None = None) -> int:
         """Returns the action taken. `q_values` is [1, actions]."""
-        actions = epsilon_greedy(q_values, self._epsilons, self._random)
+        actions = epsilon_greedy(q_values, self._epsilons, self._random, masks)
         outcome = self._game.step(actions)
+        if not (np.isfinite(outcome.rewards[0]) and np.isfinite(q_values.max())):
+            raise RunError("a reward or an action value is not finite")
         self.stacks.push(outcome.frames)
         self._steps.append((q_values[0, actions[0]], outcome.rewards[0], outcome.flags[0]))
         self.episode = next(iter(self._scoreboard.add(outcome, self._epsilons)), None)
@@ -76,9 +91,11 @@ class Evaluation:
         """Play a step of every unfinished game. Returns how many there were."""
         live = [match for match in self.matches if match.episode is None]
         if live:
-            observations = np.concatenate([match.stacks.observations for match in live])
-            for match, q_values in zip(live, self._policy.q_values(observations), strict=True):
-                match.step(q_values[None])
+            observations, masks = zip(*(match.stacks.observe() for match in live), strict=True)
+            all_masks = None if masks[0] is None else np.concatenate(masks)
+            values = self._policy.q_values(np.concatenate(observations), all_masks)
+            for match, q_values, mask in zip(live, values, masks, strict=True):
+                match.step(q_values[None], mask)
         return len(live)
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from apex_actors.episodes import Episode, Evaluated
+from apex_actors.episodes import Episode, Evaluated, EvaluationProgress
 from apex_actors.evaluation import Evaluation
 from apex_actors.games import Games
 from apex_core.nn.policy import Policy
@@ -36,6 +36,14 @@ class Evaluator:
     def confirming(self) -> bool:
         """Whether it is playing further games with weights that seem to reach the target."""
         return bool(self._episodes)
+
+    @property
+    def progress(self) -> EvaluationProgress | None:
+        """Of the evaluation that is under way."""
+        if self._round is None:
+            return None
+        frames = sum(match.frames for match in self._round.matches)
+        return EvaluationProgress(len(self._round.episodes), len(self.games), frames)
 
     def step(self) -> bool:
         """Returns False if it must wait for weights that it has not evaluated."""

@@ -11,10 +11,17 @@ def epsilon_ladder(games: int, base: float, exponent: float) -> Array:
     return base ** (1 + exponent * np.linspace(0, 1, games))
 
 
-def epsilon_greedy(q_values: Array, epsilons: Array | float, random: np.random.Generator) -> Array:
+def epsilon_greedy(
+    q_values: Array, epsilons: Array, random: np.random.Generator, masks: Array | None = None
+) -> Array:
+    """With `masks`, the values of illegal actions must be −∞."""
     games, actions = q_values.shape
     explores = random.random(games) < epsilons
-    return np.where(explores, random.integers(actions, size=games), q_values.argmax(1))
+    if masks is None:
+        drawn = random.integers(actions, size=games)
+    else:  # The k-th legal action is the first at which k of them have been passed.
+        drawn = (masks.cumsum(1) > random.integers(masks.sum(1))[:, None]).argmax(1)
+    return np.where(explores, drawn, q_values.argmax(1))
 
 
 class LadderExploration:
@@ -40,7 +47,7 @@ class LadderExploration:
             return self._rungs
         return np.maximum(self._rungs, 1 - self._run_steps / self._anneal_steps)
 
-    def choose(self, q_values: Array) -> Array:
-        actions = epsilon_greedy(q_values, self.epsilons, self._random)
+    def choose(self, q_values: Array, masks: Array | None = None) -> Array:
+        actions = epsilon_greedy(q_values, self.epsilons, self._random, masks)
         self._run_steps += self._games
         return actions

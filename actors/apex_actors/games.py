@@ -10,10 +10,15 @@ from apex_core.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
 from apex_core.spec import GameSpec
 
 Camera = Callable[[Array], None]  # Is given every frame, in colour.
+Heartbeat = Callable[[], None]  # Is called whenever one game has answered, however slow the batch.
+
+
+def no_heartbeat() -> None:
+    pass
 
 
 class Outcome(NamedTuple):
-    """What one step did to each game."""
+    """What one step did to each game. Frames are as `FrameLayout` packs them."""
 
     frames: Array  # What the action led to, also where that is a game's last frame.
     rewards: Array  # Raw.
@@ -32,6 +37,8 @@ class Games(Protocol):
         """Start every game. Returns the first frames."""
 
     def step(self, actions: Array) -> Outcome: ...
+
+    def close(self) -> None: ...
 
 
 def step_flags(terminated: Array, truncated: Array, life_lost: Array | bool = False) -> Array:

@@ -13,7 +13,7 @@ from apex_core.arrays import Array
 from apex_core.nn.policy import Policy
 from apex_core.returns import fold
 
-_EXPLORATION = 0.1  # In units of value, which suits rewards that are clipped to ±1.
+_EXPLORATION = 0.1  # In units of value, where a typical reward is 1.
 
 
 class _Node:
@@ -33,6 +33,7 @@ class Search:
 
     def __init__(self, policy: Policy, simulations: int) -> None:
         self._policy, self._simulations = policy, simulations
+        self._unit = policy.reward_unit or 1
         self._simulator = Simulator(policy.info.env)
 
     def q_values(self, state: Any, observation: Array) -> Array:
@@ -40,7 +41,7 @@ class Search:
         root = self._node(state, observation)
         for _ in range(self._simulations):
             self._simulate(root)
-        return np.where(root.visits > 1, root.totals / root.visits, -np.inf)[None]
+        return np.where(root.visits > 1, self._unit * root.totals / root.visits, -np.inf)[None]
 
     def _simulate(self, root: _Node) -> None:
         path, node, is_new = [], root, False
@@ -63,10 +64,11 @@ class Search:
         state, frame, reward, flags = self._simulator.step(node.state, action)
         step = np.array([[(reward, flags)]], [("reward", "f4"), ("flags", "u1")])
         (reward,), (discount,) = fold(step, self._policy.info.returns)
+        reward /= self._unit
         if not discount:
             return reward, 0.0, None
         observation = np.concatenate([node.observation[:, 1:], frame[None, None]], axis=1)
         return reward, discount, self._node(state, observation)
 
     def _node(self, state: Any, observation: Array) -> _Node:
-        return _Node(state, observation, self._policy.q_values(observation)[0])
+        return _Node(state, observation, self._policy.learned_values(observation)[0])

@@ -3,16 +3,22 @@
 import numpy as np
 
 from apex_core.arrays import Array
-from apex_core.spec import ObservationSpec
+from apex_core.frames import FrameLayout
+from apex_core.spec import GameSpec
 
 
 class FrameStacks:
-    """`observations` [games, stack, *shape] is updated in place. Before a game, frames are zero."""
+    """`frames` [games, stack, *shape] is updated in place. Before a game, frames are zero."""
 
-    def __init__(self, spec: ObservationSpec, first_frames: Array) -> None:
-        self._memory = np.zeros((*first_frames.shape, spec.stack), spec.dtype)
+    def __init__(self, spec: GameSpec, first_frames: Array) -> None:
+        self._layout = layout = FrameLayout(spec)
+        self._memory = np.zeros((*first_frames.shape, layout.stored.stack), layout.stored.dtype)
         self._memory[..., -1] = first_frames
-        self.observations = np.moveaxis(self._memory, -1, 1)
+        self.frames = np.moveaxis(self._memory, -1, 1)
+
+    def observe(self, rows: Array | slice = slice(None)) -> tuple[Array, Array | None]:
+        """What a policy is given: observations, and their masks if the game has any."""
+        return self._layout.unpack(self.frames[rows])
 
     def push(self, frames: Array) -> None:
         # The stack is the innermost axis, so one shift of the whole array ages every frame.

@@ -3,6 +3,7 @@
 Atoms are always on the last axis.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -60,12 +61,11 @@ class Quantiles(Scalar):
 
 
 class Categorical(Scalar):
-    """Atoms are the logits of evenly spaced returns (Bellemare et al. 2017)."""
+    """Atoms are the logits of the returns in `support`, which rise (Bellemare et al. 2017)."""
 
-    def __init__(self, low: float, high: float, count: int) -> None:
+    def __init__(self, support: Tensor) -> None:
         super().__init__()
-        self.support = nn.Buffer(torch.linspace(low, high, count), persistent=False)
-        self._low, self._high, self._spacing = low, high, (high - low) / (count - 1)
+        self.support = nn.Buffer(support, persistent=False)
 
     def mean(self, atoms: Tensor) -> Tensor:
         return atoms.softmax(-1) @ self.support
@@ -73,8 +73,11 @@ class Categorical(Scalar):
     def target(self, backup: Backup) -> Tensor:
         """Probabilities: each moved atom's mass is split between its two neighbours."""
         moved = backup.returns[:, None] + backup.discounts[:, None] * self.support
-        distances = moved.clamp(self._low, self._high)[:, None, :] - self.support[:, None]
-        shares = (1 - distances.abs() / self._spacing).clamp(min=0)
+        moved, gaps = moved.clamp(self.support[0], self.support[-1]), self.support.diff()
+        # How much of each gap a moved atom has crossed [batch, gaps, atoms].
+        crossed = ((moved[:, None, :] - self.support[:-1, None]) / gaps[:, None]).clamp(0, 1)
+        whole = torch.ones_like(crossed[:, :1])
+        shares = -crossed.diff(dim=1, prepend=whole, append=torch.zeros_like(whole))
         return (shares * backup.mix(backup.atoms.softmax(-1))[:, None, :]).sum(2)
 
     def losses(self, atoms: Tensor, target: Tensor, penalty: Penalty) -> Tensor:
@@ -86,5 +89,12 @@ class Categorical(Scalar):
 
 def make_distribution(config: NetworkConfig) -> Scalar:
     if config.head == "categorical":
-        return Categorical(*config.value_range, config.atoms)
+        return Categorical(_support(config))
     return Quantiles() if config.head == "quantile" else Scalar()
+
+
+def _support(config: NetworkConfig) -> Tensor:
+    if config.atom_spacing == "even":
+        return torch.linspace(*config.value_range, config.atoms)
+    low, high = map(math.asinh, config.value_range)  # It is linear near zero, and then a logarithm.
+    return torch.linspace(low, high, config.atoms).sinh()

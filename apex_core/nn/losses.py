@@ -36,7 +36,7 @@ PENALTIES = {"huber": huber, "mse": half_square}
 
 @dataclass(frozen=True)
 class QLearningLoss:
-    """The whole family's: the rule says what to learn, and the network's head says how."""
+    """Serves every DQN variant: the rule gives the target, and the head's distribution fits it."""
 
     penalty: Penalty
     rule: TargetRule

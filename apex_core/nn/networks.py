@@ -4,21 +4,28 @@ Q-values of neighbouring actions often differ by less than bf16 can tell apart.
 """
 
 import math
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from apex_core import plugins
 from apex_core.config import NetworkConfig
-from apex_core.nn.distributions import make_distribution
+from apex_core.nn.distributions import Categorical, make_distribution
 from apex_core.nn.heads import make_head
-from apex_core.nn.torsos import TORSOS, Flat, PixelTorso
+from apex_core.nn.normalization import RewardUnit, Standardizer
+from apex_core.nn.picture_torsos import PixelTorso
+from apex_core.nn.torsos import TORSOS, Flat, MlpTorso, PartsTorso
 from apex_core.spec import GameSpec
+
+_Module = TypeVar("_Module", bound=nn.Module)
 
 
 class QNetwork(nn.Module):
-    """Maps observations [batch, stack, *shape] to fp32 action values [batch, actions]."""
+    """Maps observations [batch, stack, *shape] to fp32 action values [batch, actions].
+
+    With `network.normalize_rewards`, the values are multiples of `reward_unit.size`.
+    """
 
     def __init__(self, spec: GameSpec, config: NetworkConfig, bf16: bool = False) -> None:
         super().__init__()
@@ -34,39 +41,81 @@ class QNetwork(nn.Module):
         self.head = make_head(units, spec.actions, config)
         self.distribution = make_distribution(config)
         self._actions = spec.actions
-        # Pixels are exact in bf16. Other observations are not, and an MLP is cheap anyway.
-        self.bf16 = bf16 and isinstance(self.torso, PixelTorso)
+        self.reward_unit = RewardUnit() if config.normalize_rewards else None
+        self.has_own_torso = bool(config.torso)
+        self.tracks_inputs = bool(self._all(Standardizer))
+        self.bf16 = bf16 and not config.torso and bool(self.picture_torsos)
+        for each in self.picture_torsos:
+            each.bf16 = self.bf16
         if not config.torso:
             initialise(self.torso, gain=1.0)
+            # Without a bias, a state that is the mean would reach every ReLU as 0, and not learn.
+            for mlp in filter(lambda each: each.standardizer, self._all(MlpTorso)):
+                nn.init.normal_(mlp.first.bias)
+            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         initialise(self.head, gain=0.01)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def picture_torsos(self) -> list[PixelTorso]:
+        return self._all(PixelTorso)
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.distribution.mean(self.atoms(observations))
 
     def atoms(self, observations: Tensor) -> Tensor:
         """[batch, actions, atoms]; `distribution` says what they mean."""
-        device = observations.device.type
-        with torch.autocast(device, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
-            features = self.torso(observations)
+        features = self._features(observations)
         if self._is_deep:
             features = self.norm(features.float()).relu()
         atoms: Tensor = self.head(features).unflatten(1, (self._actions, -1))
         return atoms
 
     def calibrate(self, observations: Tensor) -> None:
-        """The learner calls this with its first batch."""
-        if isinstance(self.torso, PixelTorso):
+        """The learner calls this with its first batch, and with later ones if `tracks_inputs`."""
+        if isinstance(self.torso, PixelTorso | MlpTorso | PartsTorso):
             self.torso.calibrate(observations)
 
+    @torch.no_grad()
+    def calibrate_rewards(self, size: float, count: int) -> None:
+        """Take `count` rewards of this typical size into the unit.
+
+        The head is scaled so that the values keep their meaning (van Hasselt et al. 2016,
+        "Learning values across many orders of magnitude"). Logits cannot be, and must follow.
+        """
+        if self.reward_unit and count:
+            factor = self.reward_unit.merge(size, count)
+            if not isinstance(self.distribution, Categorical):
+                for parameter in self.head.parameters():
+                    parameter.mul_(factor)
+
+    def forget_calibration(self) -> None:
+        """For weights that move to another game, whose first batch is then to decide."""
+        for torso in self.picture_torsos:
+            torso.forget_calibration()
+        for standardizer in self._all(Standardizer):
+            standardizer.batches.zero_()
+        if self.reward_unit:
+            self.reward_unit.rewards.zero_()
+
     def freeze(self) -> Self:
-        """Make this a network for inference, whose weights are rounded once and not per call."""
-        if self.bf16:
-            for layer in self.torso.modules():
-                # The first layer's filters are still to be transformed, which needs precision.
-                if isinstance(layer, nn.Linear | nn.Conv2d) and layer is not self.torso.first:
-                    layer.bfloat16()
-        return self.requires_grad_(False)
+        """Make this a network for inference."""
+        for torso in self.picture_torsos:
+            torso.round_weights()
+        return self.requires_grad_(False).eval()
+
+    def _features(self, observations: Tensor) -> Tensor:
+        """Dropout and a batch's own statistics are for the pass that is learned from, alone."""
+        pauses = self.has_own_torso and self.training and not torch.is_grad_enabled()
+        learning = [module for module in self.torso.modules() if module.training] if pauses else []
+        for module in learning:
+            module.training = False
+        features: Tensor = self.torso(observations)
+        for module in learning:
+            module.training = True
+        return features
+
+    def _all(self, kind: type[_Module]) -> list[_Module]:
+        return [module for module in self.torso.modules() if isinstance(module, kind)]
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:

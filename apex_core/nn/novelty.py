@@ -9,7 +9,7 @@ from apex_core.nn.batch import Batch
 from apex_core.nn.losses import Loss, LossOutput
 from apex_core.nn.networks import QNetwork, initialise
 from apex_core.nn.pixels import channels_first
-from apex_core.spec import ObservationSpec
+from apex_core.spec import SMALLEST_SCREEN, ObservationSpec
 
 _HIDDEN, _OUTPUTS = 128, 64
 _MOST_DEVIATIONS = 5
@@ -25,7 +25,8 @@ class NoveltyBonus(nn.Module):
 
     def __init__(self, loss: Loss, spec: ObservationSpec, scale: float) -> None:
         super().__init__()
-        self.loss, self._scale, self._is_image = loss, scale, spec.is_image
+        self.loss, self._scale = loss, scale
+        self._height_axis = spec.height_axis if _is_screen(spec) else None
         self.fixed, self.predictor = _embedding(spec).requires_grad_(False), _embedding(spec)
         # Means over all updates. Were they of recent ones, the bonus could never fade.
         self.updates, self.mean_error = nn.Buffer(torch.zeros(())), nn.Buffer(torch.zeros(()))
@@ -53,14 +54,18 @@ class NoveltyBonus(nn.Module):
         scaled = (centred * (self.variance + 1e-8).rsqrt()).clamp(
             -_MOST_DEVIATIONS, _MOST_DEVIATIONS
         )
-        return channels_first(scaled) if self._is_image else scaled
+        return scaled if self._height_axis is None else channels_first(scaled, self._height_axis)
+
+
+def _is_screen(spec: ObservationSpec) -> bool:
+    return spec.is_image and min(spec.sides) >= SMALLEST_SCREEN
 
 
 def _embedding(spec: ObservationSpec) -> nn.Module:
     layers, inputs = nn.Sequential(), math.prod(spec.shape)
-    if spec.is_image:
-        height, width, *colours = spec.shape
-        layers.extend([nn.Conv2d(math.prod(colours), 8, 4, 4), nn.LeakyReLU()])
+    if _is_screen(spec):
+        height, width = spec.sides
+        layers.extend([nn.Conv2d(spec.planes // spec.stack, 8, 4, 4), nn.LeakyReLU()])
         layers.extend([nn.Conv2d(8, 16, 3, 3), nn.LeakyReLU()])
         inputs = 16 * (height // 12) * (width // 12)
     layers.extend(

@@ -7,13 +7,17 @@ from torch import Tensor
 from apex_core.arrays import Array, Bytes, kernel
 
 
-def channels_first(observations: Tensor) -> Tensor:
-    """[batch, channels, height, width]. Colours, where frames have them, join the stack."""
-    return observations.movedim(-1, 2).flatten(1, 2) if observations.ndim == 5 else observations
+def channels_first(observations: Tensor, height_axis: int) -> Tensor:
+    """[batch, planes, height, width]. The stack, and a frame's other axes, make the planes."""
+    if observations.ndim == 4:
+        return observations
+    planes = observations.movedim((2 + height_axis, 3 + height_axis), (-2, -1)).flatten(1, -3)
+    return planes.contiguous(memory_format=torch.channels_last)
 
 
 def subtract(images: Tensor, background: Tensor) -> Tensor:
     """`images - background`, in bf16 under autocast. Whole numbers up to 255 are exact in it."""
+    images = images if images.dtype == torch.uint8 else images.float()
     if not torch.is_autocast_enabled(images.device.type):
         return images - background
     if not images.is_cpu or images.dtype != torch.uint8:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
 
+from apex_core import frames
 from apex_core.arrays import Array
 from apex_core.errors import RunError, UsageError
 from apex_core.nn.networks import QNetwork, uses_bf16
@@ -19,7 +20,11 @@ _SMALLEST_HALVED = 2**14
 
 
 class Policy:
-    """Runs on the CPU. Observations are arrays [batch, stack, *shape], oldest frame first."""
+    """Runs on the CPU. Observations are arrays [batch, stack, *shape], oldest frame first.
+
+    Those of a Dict or Tuple may be a dict or tuple of such arrays, or flattened as Gymnasium
+    does it. `masks` [batch, actions] are true for the actions that are legal.
+    """
 
     def __init__(self, info: PolicyInfo, precision: str = "fp32") -> None:
         self.info = info
@@ -42,6 +47,9 @@ class Policy:
             policy.load(path.read_bytes())
         except (RuntimeError, TypeError, OverflowError, KeyError) as error:
             raise UsageError(f"the weights in {path} do not fit the network it names") from error
+        for name, tensor in policy.network.state_dict().items():
+            if not tensor.isfinite().all():
+                raise UsageError(f"{path} is damaged: its {name} is not finite")
         return policy
 
     def load(self, file: bytes) -> None:
@@ -49,21 +57,38 @@ class Policy:
         self.network.load_state_dict(safetensors.torch.load(file))
         self.info = info_of(file)
 
+    @property
+    def reward_unit(self) -> float | None:
+        """What a value of 1 in `learned_values` stands for. None until a reward has been seen."""
+        if (unit := self.network.reward_unit) is None:
+            return 1.0
+        return float(unit.size) if unit.rewards else None
+
     @torch.inference_mode()
-    def q_values(self, observations: Array) -> Array:
-        """Action values [batch, actions]."""
+    def learned_values(self, observations: Array, masks: Array | None = None) -> Array:
+        """`q_values`, as multiples of `reward_unit`."""
         spec = self.info.spec.observation
         if observations.shape[1:] != (spec.stack, *spec.shape):
             expected = ", ".join(map(str, (spec.stack, *spec.shape)))
             raise ValueError(f"observations must be [batch, {expected}], not {observations.shape}")
         batch = torch.from_numpy(observations)
         slices = batch.tensor_split(-(-len(batch) // _SLICE)) if len(batch) > _SLICE else [batch]
-        return np.concatenate([self.network(part).numpy() for part in slices])
+        values = np.concatenate([self.network(part).numpy() for part in slices])
+        return values if masks is None else np.where(masks, values, -np.inf)
 
-    def act(self, observations: Array) -> Array:
-        """The greedy actions [batch]."""
-        actions: Array = self.q_values(observations).argmax(1)
-        return actions
+    def q_values(self, observations: Any, masks: Array | None = None) -> Array:
+        """Action values [batch, actions], in the game's own units. Illegal actions get −∞."""
+        spec = self.info.spec.observation
+        if spec.parts and isinstance(observations, Mapping | tuple):
+            arrays = [frames.encode(p, frames.pick(observations, p)[:, 0]) for p in spec.parts]
+            observations = frames.join(spec, arrays)
+        return self.learned_values(observations, masks) * (self.reward_unit or 1)
+
+    def act(self, observations: Any, masks: Array | None = None) -> Array:
+        """The greedy actions [batch, ...], as the environment's `step` takes them."""
+        numbers: Array = self.q_values(observations, masks).argmax(1)
+        space = self.info.spec.action_space
+        return space.decode(numbers) if space else numbers
 
 
 def untrusted(path: Path, name: str) -> UsageError:

@@ -13,19 +13,20 @@ from apex_core.nn.networks import QNetwork
 TargetRule = Callable[[QNetwork, QNetwork, Batch], Backup]  # Online, target, batch.
 
 _LOWEST_BONUS = -1.0
+_FORBIDDEN = -1e30  # Finite, so that a probability of 0 times it is 0.
 
 
 def max_q(online: QNetwork, target: QNetwork, batch: Batch) -> Backup:
     """G + γⁿ max Q_target(s') (Mnih et al. 2015)."""
     evaluating = target.atoms(batch.next_observations)
-    selecting = target.distribution.mean(evaluating)
+    selecting = legal(target.distribution.mean(evaluating), batch.next_masks)
     return Backup(batch.returns, batch.discounts, _greedy(selecting), evaluating)
 
 
 def double_q(online: QNetwork, target: QNetwork, batch: Batch) -> Backup:
     """G + γⁿ Q_target(s', argmax Q_online(s')) (van Hasselt et al. 2016, equation 4)."""
     evaluating = target.atoms(batch.next_observations)
-    selecting = online(batch.next_observations)
+    selecting = legal(online(batch.next_observations), batch.next_masks)
     return Backup(batch.returns, batch.discounts, _greedy(selecting), evaluating)
 
 
@@ -40,13 +41,19 @@ class Munchausen:
     tau: float
 
     def __call__(self, online: QNetwork, target: QNetwork, batch: Batch) -> Backup:
-        now = (target(batch.observations) / self.tau).log_softmax(1)
+        now = legal(target(batch.observations) / self.tau, batch.masks).log_softmax(1)
         bonus = (self.tau * now.gather(1, batch.actions[:, None])[:, 0]).clamp(min=_LOWEST_BONUS)
         atoms = target.atoms(batch.next_observations)
-        following = (target.distribution.mean(atoms) / self.tau).log_softmax(1)
+        logits = legal(target.distribution.mean(atoms) / self.tau, batch.next_masks)
+        following = logits.log_softmax(1)
         entropy = -(following.exp() * following).sum(1)
         returns = batch.returns + self.alpha * bonus + batch.discounts * self.tau * entropy
         return Backup(returns, batch.discounts, following.exp(), atoms)
+
+
+def legal(values: Tensor, masks: Tensor | None) -> Tensor:
+    """`values` [batch, actions], with illegal actions below all others."""
+    return values if masks is None else values.masked_fill(~masks, _FORBIDDEN)
 
 
 def _greedy(values: Tensor) -> Tensor:

@@ -1,136 +1,33 @@
 """Torsos: from observations [batch, stack, *shape] to features. The network adds the last ReLU."""
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from apex_core.config import NetworkConfig
 from apex_core.nn.noise import linear
-from apex_core.nn.pixels import channels_first, subtract
+from apex_core.nn.normalization import Standardizer
+from apex_core.nn.picture_torsos import (
+    GridTorso,
+    ImpalaTorso,
+    NatureTorso,
+    PixelTorso,
+    TransformerTorso,
+)
 from apex_core.spec import ObservationSpec
 
-_UNCALIBRATED_SPREAD = 255.0  # Scales pixels to at most 1. Calibration always gives less.
-_PATCH_SIDE, _TRANSFORMER_BLOCKS, _ATTENTION_HEADS = 12, 2, 4
+_MOST_DEVIATIONS = 1e4
 
 
-class PixelTorso(nn.Module):
-    """What the torsos for images share: how their first convolution sees the pixels."""
+class Flat(nn.Module):
+    """The observation itself, which makes the head a linear model, or on one-hot states a table."""
 
-    def __init__(self, spec: ObservationSpec, config: NetworkConfig, first: nn.Conv2d) -> None:
+    def __init__(self, spec: ObservationSpec, config: NetworkConfig, features: int) -> None:
         super().__init__()
-        self.first = first
-        self._motion_gain = config.motion_gain if spec.stack > 1 else 1.0
-        self._subtract_background = config.subtract_background
-        self.background = nn.Buffer(torch.zeros(1, first.in_channels, *spec.shape[:2]))
-        self.spread = nn.Buffer(torch.tensor(_UNCALIBRATED_SPREAD))
-
-    @property
-    def stages(self) -> list[nn.Module]:
-        """The parts that `learner.conv_rates` is for."""
-        return [self.first]
-
-    @torch.no_grad()
-    def calibrate(self, observations: Tensor) -> None:
-        """Find the background, unless these weights have one already.
-
-        Most of a screen never changes. Left in, it drowns the few pixels that matter.
-        """
-        if self._subtract_background and self.spread == _UNCALIBRATED_SPREAD:
-            images = channels_first(observations).float()
-            self.background.copy_(images.median(0, keepdim=True).values)
-            self.spread.copy_((images - self.background).square().mean().sqrt().clamp(4, 128))
-
-    def look(self, observations: Tensor) -> Tensor:
-        x = subtract(channels_first(observations), self.background)
-        # The other input transforms are linear, so they are applied to the far smaller filters.
-        filters = self.first.weight / self.spread
-        if self._motion_gain != 1:
-            filters = torch.lerp(filters.mean(1, keepdim=True), filters, self._motion_gain)
-        return functional.conv2d(x, filters, self.first.bias, self.first.stride, self.first.padding)
-
-
-class NatureTorso(PixelTorso):
-    """The convolutions of Mnih et al. 2015, or with two widths those of 2013."""
-
-    def __init__(self, spec: ObservationSpec, config: NetworkConfig, features: int) -> None:
-        first, second, *third = config.channels
-        super().__init__(spec, config, nn.Conv2d(_planes(spec), first, config.first_kernel, 4))
-        self.second = nn.Conv2d(first, second, 4, stride=2)
-        self.third = nn.Conv2d(second, third[0], 3) if third else None
-        sides = np.array(spec.shape[:2])
-        for layer in filter(None, (self.first, self.second, self.third)):
-            sides = (sides - layer.kernel_size) // layer.stride + 1
-        self.linear = linear(config.channels[-1] * int(sides.prod()), features, config)
-
-    @property
-    def stages(self) -> list[nn.Module]:
-        return [*filter(None, (self.first, self.second, self.third))]
+        self._has_pixels = spec.is_image and spec.dtype == "uint8"
 
     def forward(self, observations: Tensor) -> Tensor:
-        x = self.second(self.look(observations).relu_()).relu_()
-        x = x if self.third is None else self.third(x).relu_()
-        features: Tensor = self.linear(x.permute(0, 2, 3, 1).flatten(1))
-        return features
-
-
-class ImpalaTorso(PixelTorso):
-    """For each width: a convolution, pooling and two residual blocks (Espeholt et al. 2018)."""
-
-    def __init__(self, spec: ObservationSpec, config: NetworkConfig, features: int) -> None:
-        widths = config.channels
-        super().__init__(spec, config, nn.Conv2d(_planes(spec), widths[0], 3, padding=1))
-        self.rest = nn.Sequential()
-        for index, width in enumerate(widths):
-            entry = [nn.Conv2d(widths[index - 1], width, 3, padding=1)] if index else []
-            pool = nn.MaxPool2d(3, stride=2, padding=1)
-            self.rest.append(nn.Sequential(*entry, pool, _Residual(width), _Residual(width)))
-        area = math.prod(-(-side // 2 ** len(widths)) for side in spec.shape[:2])
-        self.linear = linear(widths[-1] * area, features, config)
-
-    def forward(self, observations: Tensor) -> Tensor:
-        x = self.rest(self.look(observations)).relu()
-        features: Tensor = self.linear(x.permute(0, 2, 3, 1).flatten(1))
-        return features
-
-
-class _Residual(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.inner = nn.Conv2d(width, width, 3, padding=1)
-        self.outer = nn.Conv2d(width, width, 3, padding=1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Damped, since each block at full strength would double the variance.
-        return torch.add(x, self.outer(self.inner(x.relu()).relu_()), alpha=0.3)
-
-
-class TransformerTorso(PixelTorso):
-    """Self-attention over square patches, after Dosovitskiy et al. 2021."""
-
-    def __init__(self, spec: ObservationSpec, config: NetworkConfig, features: int) -> None:
-        width = _ATTENTION_HEADS * -(-config.channels[-1] // _ATTENTION_HEADS)
-        padding = tuple((-side % _PATCH_SIDE + 1) // 2 for side in spec.shape[:2])
-        patches = nn.Conv2d(
-            _planes(spec), width, _PATCH_SIDE, _PATCH_SIDE, (padding[0], padding[1])
-        )
-        super().__init__(spec, config, patches)
-        count = math.prod(-(-side // _PATCH_SIDE) for side in spec.shape[:2])
-        self.positions = nn.Parameter(0.02 * torch.randn(count, width))
-        sizes = width, _ATTENTION_HEADS, 2 * width
-        self.blocks = nn.Sequential()
-        for _ in range(_TRANSFORMER_BLOCKS):
-            self.blocks.append(
-                nn.TransformerEncoderLayer(*sizes, dropout=0, batch_first=True, norm_first=True)
-            )
-        self.linear = linear(count * width, features, config)
-
-    def forward(self, observations: Tensor) -> Tensor:
-        tokens = self.look(observations).flatten(2).transpose(1, 2) + self.positions
-        features: Tensor = self.linear(self.blocks(tokens).flatten(1))
-        return features
+        x = observations.flatten(1).float()
+        return x / 255 if self._has_pixels else x
 
 
 class MlpTorso(nn.Module):
@@ -139,33 +36,67 @@ class MlpTorso(nn.Module):
         self.first = nn.Linear(spec.values, config.hidden_units)
         self.linear = linear(config.hidden_units, features, config)
         self._flatten = Flat(spec, config, features)
+        self.standardizer = None
+        if config.normalize_inputs and not all(array.categories for array in spec.arrays):
+            self.standardizer = Standardizer((1, spec.values), (1, spec.values), _MOST_DEVIATIONS)
+            has_units = [torch.full((1, a.values), not a.categories) for a in spec.arrays]
+            self._has_units = nn.Buffer(torch.cat(has_units, dim=1), persistent=False)
+
+    def calibrate(self, observations: Tensor) -> None:
+        if self.standardizer:
+            self.standardizer.calibrate(observations.flatten(1), among=self._has_units)
 
     def forward(self, observations: Tensor) -> Tensor:
-        features: Tensor = self.linear(self.first(self._flatten(observations)).relu_())
+        if self.standardizer:  # asinh tames rare values, where a clip would make them all alike.
+            x = self.standardizer(observations.flatten(1)).asinh()
+        else:
+            x = self._flatten(observations)
+        features: Tensor = self.linear(self.first(x).relu_())
         return features
 
 
-class Flat(nn.Module):
-    """The observation itself, which makes the head a linear model, or on one-hot states a table."""
+class PartsTorso(nn.Module):
+    """A torso for each picture of a Dict or Tuple, and one MLP for all of its other parts.
+
+    Their features are added, which is the same as one linear layer over all that they found.
+    """
 
     def __init__(self, spec: ObservationSpec, config: NetworkConfig, features: int) -> None:
         super().__init__()
-        self._is_image = spec.is_image
+        self._parts = spec.parts
+        self._branches: list[PixelTorso | MlpTorso] = [
+            TORSOS[config.kind_for(picture)](picture, config, features)  # type: ignore[misc]
+            for picture in spec.pictures
+        ]
+        if others := tuple(part for part in spec.parts if not part.is_image):
+            shape = (sum(part.values for part in others),)
+            vector = ObservationSpec(dtype=spec.dtype, shape=shape, parts=others)
+            self._branches.append(MlpTorso(vector, config, features))
+        self.branches = nn.ModuleList(self._branches)
+
+    def calibrate(self, observations: Tensor) -> None:
+        for branch, x in zip(self._branches, self._inputs(observations), strict=True):
+            branch.calibrate(x)
 
     def forward(self, observations: Tensor) -> Tensor:
-        x = observations.flatten(1).float()
-        return x / 255 if self._is_image else x
+        pairs = zip(self._branches, self._inputs(observations), strict=True)
+        return torch.stack([branch(x) for branch, x in pairs]).sum(0)
+
+    def _inputs(self, observations: Tensor) -> list[Tensor]:
+        slices = observations.split([part.values for part in self._parts], dim=2)
+        pairs = list(zip(self._parts, slices, strict=True))
+        pictures = [x.unflatten(2, part.shape) for part, x in pairs if part.is_image]
+        others = [x for part, x in pairs if not part.is_image]
+        return pictures + ([torch.cat(others, dim=2)] if others else [])
 
 
 TORSOS: dict[str, type[nn.Module]] = {
     "table": Flat,
     "linear": Flat,
     "mlp": MlpTorso,
+    "grid": GridTorso,
     "nature": NatureTorso,
     "impala": ImpalaTorso,
     "transformer": TransformerTorso,
+    "parts": PartsTorso,
 }
-
-
-def _planes(spec: ObservationSpec) -> int:
-    return spec.stack * math.prod(spec.shape[2:])

@@ -1,16 +1,16 @@
 """What sets a run apart: the settings that bear on its results, and how they leave its preset."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from apex_actors import catalog
 from apex_core.config import Config
 from apex_core.errors import UsageError
+from apex_dqn.config_files import Settings, flatten
 from apex_dqn.presets import PRESETS
-from apex_dqn.settings import flatten, parse_value, resolve
-
-Settings = dict[str, Any]
+from apex_dqn.settings import Request
+from apex_dqn.typed_values import parse_assignment
 
 POLICY = "learner.init_from"
 
@@ -60,11 +60,11 @@ def _departures(config: Config) -> list[str]:
 
 def _preset_with(config: Config, overrides: Settings) -> Settings:
     """Empty if they do not go together."""
-    # Resolving a task of the user's would import its module.
-    game = config.env.game if config.env.game in catalog.atari_games() else "CartPole-v1"
-    preset = {"preset": config.preset} if config.preset in PRESETS else {}
-    try:
-        return _telling(resolve(game, None, preset | overrides))
+    given: Settings = {"env.game": config.env.game}
+    given |= {} if config.env.is_atari else {"env.protocol": "gymnasium"}
+    given |= {"preset": config.preset} if config.preset in PRESETS else {}
+    try:  # Not `Request.of`, which would look for the user's modules.
+        return _telling(Request(given | overrides).resolve())
     except UsageError:
         return {}
 
@@ -76,4 +76,7 @@ def _telling(config: Config) -> Settings:
 
 def _text(value: Any) -> str:
     """As `--set` takes it."""
-    return value if isinstance(value, str) and parse_value(value) == value else json.dumps(value)
+    with contextlib.suppress(UsageError):
+        if isinstance(value, str) and parse_assignment(f"args.x={value}")[1] == value:
+            return value
+    return json.dumps(value)

@@ -15,7 +15,7 @@ from apex_core.arrays import Array
 from apex_core.config import Config
 from apex_core.errors import UsageError
 from apex_dqn import status
-from apex_dqn.settings import read_config
+from apex_dqn.config_files import read_config
 from apex_dqn.sweep.plan import LOGS
 
 MOST_ROWS = 1000

@@ -141,11 +141,7 @@ def _seed_scores(runs: Sequence[Run]) -> Array:
 
 def _has_baselines(run: Run) -> bool:
     """The random and human scores are of a game's default mode and difficulty."""
-    settings = run.config.learning_settings()
-    is_default = all(
-        settings.get(name, "auto") == "auto" for name in ("env.mode", "env.difficulty")
-    )
-    return is_default and run.config.env.game in RANDOM_AND_HUMAN
+    return run.config.env.is_standard and run.config.env.game in RANDOM_AND_HUMAN
 
 
 def _frames(runs: Sequence[Run]) -> tuple[Cell, Cell]:

@@ -1,6 +1,9 @@
 """The commands that say what there is."""
 
-from apex_dqn.cli.options import Assignments, ConfigFile, Game, Preset, Protocol
+from pathlib import Path
+from typing import Any
+
+from apex_dqn.cli.run_options import with_run_options
 
 
 def games() -> None:
@@ -20,18 +23,21 @@ def presets() -> None:
         print(f"{name:<13}{summary}")
 
 
+@with_run_options
 def config(
-    game: Game = None,
-    preset: Preset = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    protocol: Protocol = None,
+    game: str | None,
+    config: Path | None,
+    settings: dict[str, Any],
+    run_dir: Path | None,
+    fresh_replay: bool,
+    **flags: Any,
 ) -> None:
     """Print every setting that `apex train` would use, as TOML. The default game is Pong."""
-    from apex_dqn.settings import configure, flatten, parse_assignment, read_toml, to_toml
+    from apex_dqn.config_files import to_toml
+    from apex_dqn.resuming import find_run
+    from apex_dqn.settings import Request
 
-    settings = dict(map(parse_assignment, assignments or []))
-    if "env.game" not in settings | (flatten(read_toml(config)) if config else {}):
-        game = game or "pong"
-    resolved = configure(game, config=config, settings=settings, preset=preset, protocol=protocol)
-    print(to_toml(resolved), end="")
+    request = Request.of_arguments(game, config, settings, flags)
+    if "env.game" not in request.given and not run_dir:
+        request = Request.of_arguments("pong", config, settings, flags)
+    print(to_toml(find_run(request, run_dir)[1]), end="")

@@ -12,13 +12,15 @@ def option(metavar: str, text: str, *names: str) -> Any:
 
 Text = str | None
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Game = Annotated[Text, typer.Argument(help="pong, SpaceInvaders, ALE/Pong-v5, or a Gymnasium id.")]
+Game = Annotated[Text, typer.Argument(help="pong, ALE/Pong-v5, a Gymnasium id, or file.py:Name.")]
 Preset = Annotated[Text, option("NAME", "By default, quick. `apex presets` lists them.")]
 ConfigFile = Annotated[Path | None, option("FILE", "Settings in TOML, over the preset's.")]
 Assignments = Annotated[
     list[str] | None, option("SECTION.KEY=VALUE", "Change a setting; repeatable.", "--set")
 ]
 Protocol = Annotated[Text, option("sticky|noop", "Sticky actions, or no-op starts.")]
+Mode = Annotated[int | None, option("N", "Another variation of an Atari game.")]
+Difficulty = Annotated[int | None, option("N", "Another difficulty of an Atari game.")]
 PolicyPath = Annotated[Path, typer.Argument(metavar="RUN_DIR|POLICY")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the games.")]
 AllowImport = Annotated[

@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from apex_dqn.cli.options import AllowImport, Json, PolicyPath, Protocol, Seed, option
+from apex_dqn.cli.options import (
+    AllowImport,
+    Difficulty,
+    Json,
+    Mode,
+    PolicyPath,
+    Protocol,
+    Seed,
+    option,
+)
+from apex_dqn.score_text import score_text
 
 
 def evaluate(
@@ -16,6 +26,8 @@ def evaluate(
     episodes: Annotated[int, typer.Option(metavar="N", help="Games to play.")] = 30,
     seed: Seed = 0,
     protocol: Protocol = None,
+    mode: Mode = None,
+    difficulty: Difficulty = None,
     search: Annotated[int, option("N", "Plan each move with N simulations; Atari only.")] = 0,
     allow_import: AllowImport = False,
     as_json: Json = False,
@@ -23,18 +35,21 @@ def evaluate(
     """Score a policy on whole games."""
     from apex_dqn import scoring
 
-    result = scoring.evaluate(path, episodes, seed, protocol, allow_import, search)
+    result = scoring.evaluate(
+        path, episodes, seed, protocol, allow_import, search, mode, difficulty
+    )
     if as_json:
         print(json.dumps(dataclasses.asdict(result)))
         return
-    print(f"{result.game} ({result.protocol}), trained for {result.frames:,} frames")
+    variation = {"mode": result.mode, "difficulty": result.difficulty}
+    rules = [result.protocol, *(f"{k} {v}" for k, v in variation.items() if v is not None)]
+    print(f"{result.game} ({', '.join(rules)}), trained for {result.frames:,} frames")
     if search:
         print(f"With a search of {search} simulations before each move")
     print("Scores:", *(f"{score:.10g}" for score in result.scores))
-    interval = (
-        " (95% interval {:,.2f} to {:,.2f})".format(*result.interval) if result.interval else ""
-    )
-    print(f"Mean of {episodes}: {result.mean:,.2f}{interval}")
+    ends = " to ".join(score_text(end, 2) for end in result.interval or ())
+    interval = f" (95% interval {ends})" if ends else ""
+    print(f"Mean of {episodes}: {score_text(result.mean, 2)}{interval}")
     if result.human_normalized is not None:
         print(f"Human-normalised: {result.human_normalized:.0f}%")
 
@@ -48,6 +63,8 @@ def watch(
     seconds: Annotated[float, option("S", "Film only this much of the game.")] = math.inf,
     seed: Seed = 0,
     protocol: Protocol = None,
+    mode: Mode = None,
+    difficulty: Difficulty = None,
     allow_import: AllowImport = False,
 ) -> None:
     """Film a policy playing a whole game."""
@@ -55,8 +72,10 @@ def watch(
 
     check_name(out)
     from apex_dqn import watching
+    from apex_dqn.scoring import Rules
 
-    score = watching.watch(path, out, seed, q_values, seconds, protocol, allow_import)
+    rules = Rules(protocol, mode, difficulty)
+    score = watching.watch(path, out, seed, q_values, seconds, rules, allow_import)
     print(f"Wrote {out}. Score: {score:,.10g}")
 
 

@@ -2,73 +2,22 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from apex_dqn.cli.options import Assignments, ConfigFile, Game, Json, Preset, Protocol, Text, option
+from apex_dqn.cli.options import Assignments, Json, Text, option
+from apex_dqn.cli.run_options import with_run_options
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 130, "preempted": 75}
 
 
-def train(
-    game: Game = None,
-    preset: Preset = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-    run_dir: Annotated[Path | None, option("DIR", "By default, one under runs/.")] = None,
-    frames: Annotated[Text, option("N", "Stop after this many frames.")] = None,
-    minutes: Annotated[Text, option("M", "Stop after this much time.")] = None,
-    until_score: Annotated[Text, option("X", "Stop when an evaluation reaches this.")] = None,
-    seed: Annotated[Text, option("N", "Seeds the network, games and sampling.")] = None,
-    protocol: Protocol = None,
-    actors: Annotated[Text, option("N|auto", "By default, follows the CPUs.")] = None,
-    shards: Annotated[Text, option("N", "Replay shards; by default, 2.")] = None,
-    samples_per_insert: Annotated[Text, option("R|off", "The replay ratio to hold.")] = None,
-    device: Annotated[Text, option("auto|cpu|cuda", "Where the learner runs.")] = None,
-    redis: Annotated[Text, option("URL", "Send weights through Redis.")] = None,
-    ray: Annotated[Text, option("ADDRESS", "Use a running Ray cluster.")] = None,
-    replay: Annotated[
-        list[str] | None, option("HOST:PORT", "Use a running replay server; repeatable.")
-    ] = None,
-    inline: Annotated[bool, typer.Option("--inline", help="One process; repeatable.")] = False,
-    no_eval: Annotated[bool, typer.Option("--no-eval", help="Skip all evaluation.")] = False,
-    init_from: Annotated[Text, option("POLICY", "Start from this policy's weights.")] = None,
-    wandb: Annotated[Text, option("PROJECT", "Also log to Weights & Biases.")] = None,
-    fresh_replay: Annotated[
-        bool,
-        typer.Option("--fresh-replay", help="If the replay snapshots are gone, resume anyway."),
-    ] = False,
-) -> None:
-    """Train on a game. The same command resumes the run."""
+@with_run_options
+def train(game: str | None, **arguments: Any) -> None:
+    """Train on a game. The same command resumes the run, and so does --run-dir alone."""
     from apex_dqn import launcher
-    from apex_dqn.settings import parse_assignment
 
-    result = launcher.train(
-        game,
-        config=config,
-        settings=dict(map(parse_assignment, assignments or [])),
-        run_dir=run_dir,
-        preset=preset,
-        frames=frames,
-        minutes=minutes,
-        until_score=until_score,
-        seed=seed,
-        protocol=protocol,
-        actors=actors,
-        shards=shards,
-        samples_per_insert=samples_per_insert,
-        device=device,
-        redis=redis,
-        ray=ray,
-        replay=replay,
-        inline=inline or None,
-        evaluate=False if no_eval else None,
-        init_from=init_from,
-        wandb=wandb,
-        fresh_replay=fresh_replay,
-    )
-    raise typer.Exit(_EXIT_CODES[result.state])
+    raise typer.Exit(_EXIT_CODES[launcher.train(game, **arguments).state])
 
 
 def sweep(
@@ -81,9 +30,9 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
 ) -> None:
     """Train games × seeds × settings. The same command resumes the sweep."""
-    from apex_dqn.settings import parse_assignment
     from apex_dqn.sweep.plan import read_plan
     from apex_dqn.sweep.runner import run_all
+    from apex_dqn.typed_values import parse_assignment
 
     overrides = dict(map(parse_assignment, assignments or []))
     overrides |= {"placement.ray": ray} if ray else {}

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 
 from apex_core.errors import UsageError
 from apex_core.replay.client import ShardClient
@@ -23,6 +24,7 @@ from apex_dqn.cluster import (
     Role,
     SavedLearner,
 )
+from apex_dqn.on_ray.heartbeats import new_heartbeat_board
 from apex_dqn.on_ray.hosts import Roster, Wiring
 from apex_dqn.on_ray.placing import Placer
 from apex_dqn.on_ray.pool import ActorPool
@@ -38,6 +40,8 @@ _RECOVERED_AFTER_S = 10
 _DRAIN_S = 3
 _STRANDED_AFTER_S = 10
 _GAME_START_S = 0.1
+_SLOW_CALL_MARGIN = 3
+_CLOSING_S = 5
 
 
 class RayCluster:
@@ -53,6 +57,8 @@ class RayCluster:
         self._learner = placer.open("learner", 0, placer.learner_cpus)
         self._learner.launch = launch
         self._board = None if settings.redis else new_board()
+        self._heartbeats = None if launch.config.env.is_atari else new_heartbeat_board()
+        self._beats_call: Any = None
         self._addresses = list(settings.replay or [""] * settings.shards)
         self._reports: list[Report] = []
         self._saved: SavedLearner | None = None
@@ -136,6 +142,9 @@ class RayCluster:
 
     def close(self) -> None:
         """Leave servers that outlive the run as they were found."""
+        players = self._named("actor", "evaluator") if self._heartbeats else []
+        closing = [p.host.close.remote() for p in players if p.phase is Phase.WORKING]
+        ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_S)
         for post in self._named("learner", "actor", "evaluator"):
             post.vacate()
         if self._settings.replay:
@@ -147,7 +156,7 @@ class RayCluster:
 
     def _wiring(self, launch: Launch) -> Wiring:
         placement = self.placement._replace(actors=len(self._pool.dealt))
-        return Wiring(launch, placement, self._addresses, self._board)
+        return Wiring(launch, placement, self._addresses, self._board, self._heartbeats)
 
     def _roster(self) -> Roster:
         actors = self._pool.dealt
@@ -184,6 +193,7 @@ class RayCluster:
         else:
             done = set()
             time.sleep(_POLL_S)
+        self._hear_heartbeats()
         now = time.monotonic()
         elapsed_s, self._last_poll = min(now - self._last_poll, _LONGEST_TICK_S), now
         for post in self._posts:
@@ -195,21 +205,33 @@ class RayCluster:
             if post.role == "shard" and post.phase is Phase.WORKING:
                 self._redirect(post.index, post.started)
 
+    def _hear_heartbeats(self) -> None:
+        if self._heartbeats is None:
+            return
+        self._beats_call = self._beats_call or self._heartbeats.collect.remote()
+        if ray.wait([self._beats_call], timeout=0)[0]:
+            call, self._beats_call = self._beats_call, None
+            with contextlib.suppress(RayError):
+                alive = ray.get(call)
+                for post in self._posts:
+                    post.note_heartbeats(alive)
+
     def _patience_s(self, post: Post) -> float:
+        stall_s = self._settings.stall_timeout_s + _SLOW_CALL_MARGIN * self._launch.slowest_call_s
         if post.phase is Phase.PLACING:
             is_stranded = post.phase_s > _STRANDED_AFTER_S and self._placer.is_stranded(post)
             return 0 if is_stranded else self._settings.place_timeout_s
         if post.phase is Phase.WORKING:
-            return self._settings.stall_timeout_s
+            return stall_s
         if post.phase is Phase.FINISHING:
-            return self._settings.stall_timeout_s + _DRAIN_S
+            return stall_s + _DRAIN_S
         if not self._is_running:
             return _FIRST_START_S
         usual_s = post.start_s or max(other.start_s for other in self._posts)
         if post.role == "actor":  # It may have been dealt more games.
             usual_s += _GAME_START_S * self._launch.config.env.games / len(self._pool.dealt)
         # It may be on a slower node this time, so each further try gets longer.
-        return (self._settings.stall_timeout_s + 2 * usual_s) * max(1, post.faults_in_a_row)
+        return (stall_s + 2 * usual_s) * max(1, post.faults_in_a_row)
 
     def _note(self, post: Post, reply: Any) -> None:
         # A learner that is never saved makes no progress, however long it works.

@@ -3,26 +3,33 @@
 They import torch themselves, when they need it, since the launcher and the shards load this too.
 """
 
+import contextlib
 import dataclasses
+import functools
 import importlib
 import math
 import os
+import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 import threadpoolctl
 
+from apex_actors.games import no_heartbeat
+from apex_core import plugins, seeds
 from apex_core.allocator import keep_freed_memory
+from apex_core.errors import users_line
 from apex_core.node_weights import NodeWeights
 from apex_core.replay.client import ShardClient
 from apex_core.replay.transport import GrpcTransport
 from apex_core.weights import WeightStore
 from apex_dqn.access import Access
 from apex_dqn.cluster import Launch, LearnerStart, Orders, Report, SavedLearner
+from apex_dqn.on_ray.heartbeats import Heart
 from apex_dqn.on_ray.start import REAL_HOME
 from apex_dqn.on_ray.weights import RayWeightStore
 from apex_dqn.placement import Placement
@@ -45,6 +52,7 @@ class Wiring(NamedTuple):
     placement: Placement
     shard_addresses: list[str]
     weight_board: Any
+    heartbeat_board: Any = None
 
     def transports(self) -> list[GrpcTransport]:
         access, run_id = self.launch.access, self.launch.run_id
@@ -93,10 +101,29 @@ class ShardHost(Host):
 
 
 class TorchHost(Host):
+    def __init__(self) -> None:
+        super().__init__()
+        self._open_games = contextlib.ExitStack()
+        _let_children_be_stopped()
+
+    def close(self) -> None:
+        self._open_games.close()
+
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if where := users_line(error):
+                error.add_note(f"at {where}")  # Its traceback does not travel.
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
+
     def preload(self) -> None:
         importlib.import_module("apex_dqn.assembly")
 
-    def _assemble(self, wiring: Wiring, threads: int) -> "Assembly":
+    def _assemble(self, wiring: Wiring, threads: int, *keys: int) -> "Assembly":
         import torch
 
         from apex_dqn.assembly import Assembly
@@ -105,7 +132,22 @@ class TorchHost(Host):
         torch.set_num_threads(threads)
         self._transports = wiring.transports()
         shards = [ShardClient(each, wiring.launch.chunk_spec) for each in self._transports]
-        return Assembly(wiring.launch, wiring.placement, shards, wiring.weight_store())
+        launch, board = wiring.launch, wiring.heartbeat_board
+        plugins.provided |= launch.objects
+        seeds.seed_globals(launch.config.seed, *keys, launch.incarnation)
+        heart = Heart(board, self.locate()[:2]) if board else no_heartbeat
+        store = wiring.weight_store()
+        return Assembly(launch, wiring.placement, shards, store, heart, self._open_games)
+
+    def _take_turn(self, step: Callable[[], bool], wait_s: float) -> float:
+        """Step a role for one turn. Returns the time that it spent waiting."""
+        end, waited_s = time.monotonic() + _TURN_S, 0.0
+        with self._closing_on_error():
+            while time.monotonic() < end:
+                if not step():
+                    time.sleep(wait_s)
+                    waited_s += wait_s
+        return waited_s
 
     def _redirect(self, roster: Roster) -> None:
         for transport, address in zip(self._transports, roster.shard_addresses, strict=True):
@@ -115,16 +157,20 @@ class TorchHost(Host):
 class ActorHost(TorchHost):
     def start(self, wiring: Wiring, index: int) -> None:
         """Called again whenever the game slots are dealt again."""
-        assembly, context = self._assemble(wiring, threads=1), ray.get_runtime_context()
+        assembly, context = (
+            self._assemble(wiring, 1, seeds.Stream.GAMES, index),
+            ray.get_runtime_context(),
+        )
         name = f"apex-weights-{wiring.launch.nonce}-{context.get_node_id()[:8]}"
         store = NodeWeights(assembly.weight_store, Path(context.get_temp_dir(), name))
-        self._actor = dataclasses.replace(assembly, weight_store=store).actor(index)
+        with self._closing_on_error():
+            self._actor = dataclasses.replace(assembly, weight_store=store).actor(index)
         os.nice(max(0, _NICENESS - os.nice(0)))
 
     def work(self, orders: Orders, roster: Roster, reported_steps: int) -> Report:
         self._redirect(roster)
         last_step = reported_steps + orders.steps_left / roster.actors
-        _take_turn(lambda: self._actor.steps < last_step and self._actor.step(), _ACTOR_WAIT_S)
+        self._take_turn(lambda: self._actor.steps < last_step and self._actor.step(), _ACTOR_WAIT_S)
         return self._report()
 
     def finish(self, roster: Roster, patience_s: float) -> Report:
@@ -133,6 +179,7 @@ class ActorHost(TorchHost):
         report = self._report()
         self._actor.weight_store.clear()
         del self._actor
+        self.close()
         return report
 
     def _report(self) -> Report:
@@ -147,7 +194,7 @@ class LearnerHost(TorchHost):
 
         self._learner = self._assemble(wiring, wiring.placement.learner_threads).learner(start)
         self._waited_s = 0.0
-        return reports.describe_device(self._learner)
+        return reports.describe_learner(self._learner)
 
     def work(self, orders: Orders, roster: Roster) -> Report:
         from apex_dqn import reports
@@ -156,7 +203,7 @@ class LearnerHost(TorchHost):
         self._learner.frames = orders.frames
         self._learner.feed.expect_writers(roster.actors)
         self._learner.publisher.nodes = roster.actor_nodes
-        self._waited_s += _take_turn(self._learner.step, _LEARNER_WAIT_S)
+        self._waited_s += self._take_turn(self._learner.step, _LEARNER_WAIT_S)
         paced_s = self._learner.pace.refusals * _LEARNER_WAIT_S  # That is not for the actors.
         return reports.from_learner(self._learner, self._waited_s - paced_s)
 
@@ -173,7 +220,8 @@ class EvaluatorHost(TorchHost):
         """Nothing yet: the other roles need the CPUs first."""
 
     def start(self, wiring: Wiring, _: int) -> None:
-        self._evaluator = self._assemble(wiring, threads=1).evaluator()
+        with self._closing_on_error():
+            self._evaluator = self._assemble(wiring, 1, seeds.Stream.EVALUATOR).evaluator()
         self._cpus = wiring.placement.evaluator_cpus
         self._started, self._start_cpu_s = time.monotonic(), time.process_time()
 
@@ -187,15 +235,17 @@ class EvaluatorHost(TorchHost):
             used_s = time.process_time() - self._start_cpu_s
             return used_s <= cpus * (time.monotonic() - self._started) and self._evaluator.step()
 
-        _take_turn(step, _EVALUATOR_WAIT_S)
+        self._take_turn(step, _EVALUATOR_WAIT_S)
         return reports.from_evaluator(self._evaluator)
 
 
-def _take_turn(step: Callable[[], bool], wait_s: float) -> float:
-    """Step a role for one turn. Returns the time that it spent waiting."""
-    end, waited_s = time.monotonic() + _TURN_S, 0.0
-    while time.monotonic() < end:
-        if not step():
-            time.sleep(wait_s)
-            waited_s += wait_s
-    return waited_s
+def _let_children_be_stopped() -> None:
+    """A private Ray blocks these signals, and an environment's helper would inherit that.
+
+    A handler that does nothing spares this process just as well, and is not inherited.
+    """
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    for number in {signal.SIGTERM, signal.SIGINT} & blocked:
+        signal.signal(number, lambda *_: None)
+        os.register_at_fork(after_in_child=functools.partial(signal.signal, number, signal.SIG_DFL))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})

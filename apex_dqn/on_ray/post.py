@@ -15,6 +15,7 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from apex_core.errors import RunError, UsageError
 from apex_core.replay.protocol import ReplayError
 from apex_dqn.cluster import Launch, Role
+from apex_dqn.on_ray.reaper import kill_all, with_descendants
 from apex_dqn.outages import GaveUpError
 
 _MOST_ERRORS, _ERROR_WINDOW_S = 3, 600
@@ -114,6 +115,10 @@ class Post:
             raise Fault(f"{doing.get(self.phase, 'made no progress')} in {patience_s:.0f} s")
         return replies
 
+    def note_heartbeats(self, alive: Container[Any]) -> None:
+        if self._location in alive:
+            self._silent_s = 0
+
     def note_recovery(self) -> None:
         self.faults_in_a_row = 0
 
@@ -124,23 +129,24 @@ class Post:
         if self.is_leaving:
             return
         self.faults_in_a_row += 1
+        notes = getattr(getattr(fault.__cause__, "cause", None), "__notes__", [])
+        where = "".join(f", {note}" for note in notes[-1:])
         if isinstance(fault.__cause__, RayTaskError):
             self._error_times.append(time.monotonic())
         errors = sum(when > time.monotonic() - _ERROR_WINDOW_S for when in self._error_times)
         if errors == _MOST_ERRORS or self.faults_in_a_row == _MOST_FAULTS_IN_A_ROW:
             times = max(errors, self.faults_in_a_row)
-            raise GaveUpError(f"{self.name} {fault} (given up after {times} faults)")
-        _log.warning(f"{self.name.capitalize()} {fault}. Replacing it.")
+            raise GaveUpError(f"{self.name} {fault} (given up after {times} faults){where}")
+        _log.warning(f"{self.name.capitalize()} {fault}{where}. Replacing it.")
         self.restarts += 1
         self._fill()
 
     def vacate(self) -> None:
         self.phase = Phase.VACANT
         self.calls.clear()
+        family = with_descendants([self._process] if self._process else [])
         ray.kill(self.host)
-        if self._process:  # Ray gives a frozen process some seconds to leave by itself.
-            with contextlib.suppress(psutil.NoSuchProcess):
-                self._process.kill()
+        kill_all(family)  # Ray gives a frozen process some seconds to leave by itself.
 
     def _note_place(self, host: str, pid: int, node: str) -> None:
         self.phase, self._location, self.node = Phase.PLACED, (host, pid), node

@@ -13,8 +13,10 @@ from apex_core.config import Config
 from apex_core.errors import UsageError, unknown
 from apex_dqn import status
 from apex_dqn.atari57 import GAME_SETS
-from apex_dqn.run_folder import default_path
-from apex_dqn.settings import flatten, read_config, read_toml, resolve
+from apex_dqn.config_files import flatten, read_config, read_toml
+from apex_dqn.resuming import default_path, settings_in
+from apex_dqn.run_folder import RunFolder
+from apex_dqn.settings import Request
 
 MAX_RUNS = 10_000
 LOGS = "logs"  # In a sweep's folder: what each run printed, under the name of its folder.
@@ -59,7 +61,7 @@ def read_plan(
     """Seeds change slowest, so a sweep that is cut short has covered every game and setting."""
     fields = read_toml(path)
     try:
-        configs = _expand(_parse(fields), overrides)
+        configs = _expand(_parse(fields), overrides, out)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     runs = [Run(index, config, out / name) for index, (name, config) in enumerate(configs.items())]
@@ -80,7 +82,7 @@ def _parse(fields: dict[str, Any]) -> _File:
         raise UsageError(f"{error['loc'][0]}: {error['msg'].lower()}") from None
 
 
-def _expand(file: _File, overrides: Mapping[str, Any]) -> dict[str, Config]:
+def _expand(file: _File, overrides: Mapping[str, Any], out: Path) -> dict[str, Config]:
     games = [game for name in file.games for game in GAME_SETS.get(name.lower(), [name])]
     grid, common = flatten(file.grid), flatten(file.settings)
     variants = [flatten(variant) for variant in file.variants]
@@ -98,8 +100,9 @@ def _expand(file: _File, overrides: Mapping[str, Any]) -> dict[str, Config]:
     configs: dict[str, Config] = {}
     for seed, game, variant, *values in itertools.product(*axes):
         varied = variant | dict(zip(grid, values, strict=True))
-        config = resolve(game, None, common | varied | dict(overrides) | {"seed": seed})
-        name = default_path(config, _label(varied, config)).name
+        request = Request.of(game, None, common | varied | dict(overrides) | {"seed": seed})
+        name = default_path(request, _label(varied, request.resolve())).name
+        config = settings_in(RunFolder(out / name), request)
         if configs.setdefault(name, config) != config:  # The same run twice is just one.
             raise UsageError(f"two different runs would share the folder {name}")
     return configs

@@ -1,5 +1,6 @@
 """How many of a sweep's runs fit at once."""
 
+import contextlib
 import functools
 import math
 import os
@@ -100,4 +101,5 @@ def _memory(config: Config, actors: int) -> float:
 
 @functools.cache
 def _spec(env: str) -> GameSpec:
-    return make_games(EnvConfig.model_validate_json(env), 1).spec
+    with contextlib.closing(make_games(EnvConfig.model_validate_json(env), 1)) as games:
+        return games.spec

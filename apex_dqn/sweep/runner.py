@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apex_core.errors import UsageError
+from apex_dqn.config_files import to_toml
 from apex_dqn.files import writing
-from apex_dqn.settings import to_toml
+from apex_dqn.score_text import score_text
 from apex_dqn.signals import stop_on_signals
 from apex_dqn.sweep import room
 from apex_dqn.sweep.plan import Run
@@ -97,7 +98,7 @@ def _conclude(job: _Job, is_stopping: bool) -> bool:
         job.run.folder / "final_eval.json",
     )
     if code == 0:
-        score = f": {json.loads(scores.read_text())['mean']:,.1f}" if scores.exists() else ""
+        score = f": {score_text(json.loads(scores.read_text())['mean'])}" if scores.exists() else ""
         _say(f"Finished {name}{score}")
     elif not is_stopping:
         lines = job.run.log.read_text(errors="replace").splitlines()

@@ -52,7 +52,7 @@ class CudaTrainer(Trainer):
     def _descend(self, batch: Batch) -> Tensor:
         if self._graph is None:
             return super()._descend(batch)
-        for target, source in zip(self._input, batch, strict=True):
+        for target, source in zip(self._input.tensors, batch.tensors, strict=True):
             target.copy_(source)
         self._graph.replay()
         return self._output.clone()
@@ -62,7 +62,7 @@ class CudaTrainer(Trainer):
         staged, used_up = self._staging[0]
         with torch.cuda.stream(self._copy_stream):
             used_up.wait()
-            for target, source in zip(staged, batches, strict=True):
+            for target, source in zip(staged.tensors, batches.tensors, strict=True):
                 target.copy_(source, non_blocking=True)
         torch.cuda.current_stream().wait_stream(self._copy_stream)
         yield from super().upload(staged)
@@ -81,4 +81,4 @@ class CudaTrainer(Trainer):
 
 
 def _zeros_on_gpu(batch: Batch) -> Batch:
-    return Batch._make(torch.zeros_like(tensor, device="cuda") for tensor in batch)
+    return batch.map(lambda tensor: torch.zeros_like(tensor, device="cuda"))

@@ -13,14 +13,15 @@ import torch
 from apex_core.arrays import Array
 from apex_core.config import ReturnsConfig
 from apex_core.errors import RunError
+from apex_core.frames import FrameLayout
 from apex_core.nn.batch import Batch
 from apex_core.priorities import PriorityRule
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import unless_down
 from apex_core.replay.replay_pb2 import Allowance, Status
 from apex_core.replay.writer import INSERT_TRANSITIONS
-from apex_core.returns import fold, window_steps
-from apex_core.spec import ObservationSpec
+from apex_core.returns import fold, typical_reward, window_steps
+from apex_core.spec import GameSpec
 from apex_learner import sampler
 from apex_learner.limiter import RateLimiter
 
@@ -30,10 +31,12 @@ _LONGEST_WAIT_S = 0.5  # So that a learner that waits for a shard is not taken f
 class Fetch(NamedTuple):
     batches: Batch  # Every tensor has a leading axis of batches.
     samples: sampler.Samples
+    typical_reward: tuple[float, int] = 1.0, 0  # And how many rewards that is of.
 
 
-def allocate(spec: ObservationSpec, batches: int, batch_size: int, pinned: bool) -> Batch:
+def allocate(game: GameSpec, batches: int, batch_size: int, pinned: bool) -> Batch:
     """A buffer for one fetch."""
+    spec = game.observation
 
     def empty(dtype: torch.dtype, *shape: int) -> torch.Tensor:
         return torch.empty((batches, batch_size, *shape), dtype=dtype, pin_memory=pinned)
@@ -42,8 +45,9 @@ def allocate(spec: ObservationSpec, batches: int, batch_size: int, pinned: bool)
         return empty(getattr(torch, spec.dtype), *spec.shape, spec.stack).movedim(-1, 2)
 
     floats = torch.float32
+    masks = [empty(torch.bool, game.actions) for _ in range(2 * game.masked)]
     return Batch(
-        stacks(), empty(torch.int64), empty(floats), empty(floats), stacks(), empty(floats)
+        stacks(), empty(torch.int64), empty(floats), empty(floats), stacks(), empty(floats), *masks
     )
 
 
@@ -56,6 +60,7 @@ class Feed:
 
     shards: Sequence[ShardClient]
     limiter: RateLimiter
+    layout: FrameLayout
     buffers: Sequence[Batch]
     returns: ReturnsConfig
     beta: Callable[[int], float]  # By the count of updates.
@@ -145,13 +150,7 @@ class Feed:
     ) -> Fetch:
         if last_reader is not None:
             last_reader.result()
-        observations, next_observations = (
-            stacks.flatten(0, 1).movedim(1, -1).numpy()
-            for stacks in (buffer.observations, buffer.next_observations)
-        )
-        samples = sampler.draw(
-            self.shards, plan, allowances, observations, next_observations, self.calls
-        )
+        samples = self._draw(buffer, plan, allowances)
         if not samples.is_whole:
             return Fetch(buffer, samples)
         shape = buffer.actions.shape
@@ -161,7 +160,26 @@ class Feed:
         buffer.returns.numpy()[:] = returns.reshape(shape)
         buffer.discounts.numpy()[:] = discounts.reshape(shape)
         buffer.weights.numpy()[:] = sampler.importance_weights(probabilities, beta)
-        return Fetch(buffer, samples)
+        return Fetch(buffer, samples, typical_reward(samples.windows["reward"], self.returns))
+
+    def _draw(
+        self, buffer: Batch, plan: sampler.Plan, allowances: Sequence[Allowance]
+    ) -> sampler.Samples:
+        """Fills the buffer's observations and masks."""
+        outputs = [
+            stacks.flatten(0, 1).movedim(1, -1).numpy()
+            for stacks in (buffer.observations, buffer.next_observations)
+        ]
+        if not self.layout.is_packed:
+            return sampler.draw(self.shards, plan, allowances, outputs[0], outputs[1], self.calls)
+        frames = np.zeros((2, self._fetch_size, self.layout.stored.frame_bytes), np.uint8)
+        samples = sampler.draw(self.shards, plan, allowances, frames[0], frames[1], self.calls)
+        all_masks = buffer.masks, buffer.next_masks
+        for packed, output, masks in zip(frames, outputs, all_masks, strict=True):
+            _, found = self.layout.unpack(packed, output)
+            if masks is not None:
+                masks.flatten(0, 1).numpy()[:] = found
+        return samples
 
     def _send_priorities(self, ids: Sequence[sampler.Ids], errors: Callable[[], Array]) -> None:
         priorities = self.priority_rule(errors().reshape(-1))

@@ -41,6 +41,7 @@ class Learner:
                 yield False
                 continue
 
+            self.trainer.calibrate_rewards(*fetch.typical_reward)
             outputs = []
             for batch in self.trainer.upload(fetch.batches):
                 while not self.pace.take():

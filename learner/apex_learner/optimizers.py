@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from apex_core.config import LearnerConfig
 from apex_core.nn.networks import QNetwork
-from apex_core.nn.torsos import PixelTorso
 
 Group = dict[str, Any]
 
@@ -53,8 +52,8 @@ def parameter_groups(network: QNetwork, loss: nn.Module, config: LearnerConfig) 
     """
     trained = (p for p in (*network.parameters(), *loss.parameters()) if p.requires_grad)
     rates: dict[Tensor, float] = dict.fromkeys(trained, 1.0)
-    if isinstance(network.torso, PixelTorso):
-        for layer, rate in zip(network.torso.stages, config.conv_rates, strict=False):
+    for torso in network.picture_torsos:
+        for layer, rate in zip(torso.stages, config.conv_rates, strict=False):
             rates |= dict.fromkeys(layer.parameters(), rate)
     device = next(network.parameters()).device
     return [

@@ -56,7 +56,7 @@ def test_random_streams_differ_by_seed_actor_game_restart_and_purpose():
     for seed, incarnation in [(0, 1), (1, 1), (0, 2)]:
         settings = {"seed": seed, "placement.actors": 2, "actor.epsilon_base": 1}
         for actor in start_inline(settings=settings, incarnation=incarnation).actors:
-            starts += [row.tobytes() for row in actor.stacks.observations]
+            starts += [row.tobytes() for row in actor.stacks.frames]
             actions = np.array([actor.exploration.choose(np.zeros((2, 9))) for _ in range(20)])
             choices += [game.tobytes() for game in actions.T]
     assert len(set(starts)) == len(set(choices)) == 12
@@ -67,7 +67,7 @@ def test_random_streams_differ_by_seed_actor_game_restart_and_purpose():
 def test_a_games_seed_belongs_to_its_slot():
     (alone,) = start_inline().actors
     _, second = start_inline(settings={"placement.actors": 2}).actors
-    np.testing.assert_array_equal(second.stacks.observations, alone.stacks.observations[1::2])
+    np.testing.assert_array_equal(second.stacks.frames, alone.stacks.frames[1::2])
 
 
 def test_the_newest_weights_reach_every_actor_within_the_sync_period():
@@ -111,7 +111,7 @@ def test_samples_are_what_interleaved_and_restarted_actors_saw():
 
         def record(actions, outcome):
             for row, window in enumerate(windows):
-                before = actor.stacks.observations[row]
+                before = actor.stacks.frames[row]
                 window.append((before.tobytes(), actions[row]))
                 after = before[1:].tobytes() + outcome.frames[row].tobytes()
                 while len(window) == 3 or (window and row in outcome.ended):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from apex_actors.catalog import make_games
 from apex_actors.evaluation import Evaluation, Match, evaluation_games
 from apex_actors.evaluator import Evaluator
 from apex_core.config import ReturnsConfig
@@ -19,10 +20,10 @@ def always(action, info):
 def play(info, count, epsilon):
     policy = Policy(info)
     policy.load(always(0, info))
-    games = evaluation_games(info.env, count)
-    evaluation = Evaluation(policy, games, epsilon, np.random.default_rng(0))
-    while evaluation.step():
-        pass
+    with evaluation_games(info, count) as games:
+        evaluation = Evaluation(policy, games, epsilon, np.random.default_rng(0))
+        while evaluation.step():
+            pass
     return evaluation.episodes
 
 
@@ -43,7 +44,7 @@ def test_a_policy_that_never_fires_ends_at_the_frame_cap():
 @pytest.mark.parametrize(("target", "episodes"), [(100, 2), (1, 6)])
 def test_an_evaluation_keeps_its_weights_and_confirms_a_target(target, episodes):
     info, store = make_launch().policy_info, MemoryWeightStore()
-    games = evaluation_games(info.env, 2)
+    games = [make_games(info.env, 1) for _ in range(2)]
     evaluator = Evaluator(games, Policy(info), store, np.random.default_rng(0), target)
     assert not evaluator.step()
     first = always(0, info.model_copy(update={"frames": 123}))
@@ -59,7 +60,7 @@ def test_an_evaluation_keeps_its_weights_and_confirms_a_target(target, episodes)
 
 @pytest.mark.parametrize(("game", "returns"), [("OneStep", [0.5]), ("Endless", [1.5, 2, 3, 5])])
 def test_values_are_set_against_discounted_returns(game, returns):
-    (games,) = evaluation_games(make_launch(f"tests.toy_envs:{game}-v0").config.env, 1)
+    games = make_games(make_launch(f"tests.toy_envs:{game}-v0").config.env, 1)
     match = Match(games, 0, np.random.default_rng(0))
     while match.episode is None:
         match.step(np.array([[-1, 9]]))

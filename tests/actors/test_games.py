@@ -24,7 +24,8 @@ from apex_core.errors import UsageError
     ],
 )
 def test_names(name, expected):
-    assert resolve(name) == expected
+    named = resolve(name)
+    assert (named.pop("game"), named.pop("protocol", None), named) == (*expected, {})
 
 
 def test_a_game_that_is_cut_off_ends_on_its_real_last_frame():
@@ -87,7 +88,7 @@ def test_a_score_is_bare_ales_for_the_whole_game_at_four_frames_a_step():
 @pytest.mark.parametrize("game", ["seaquest", "riverraid", "air_raid"])  # The last is taller.
 def test_stacks_equal_those_of_ales_own_preprocessing(game):
     games = AtariGames(EnvConfig(game=game, max_episode_frames=200), 2)
-    stacks = FrameStacks(games.spec.observation, games.reset(np.array([1, 2])))
+    stacks = FrameStacks(games.spec, games.reset(np.array([1, 2])))
     reference = AtariVectorEnv(
         game,
         2,
@@ -99,7 +100,7 @@ def test_stacks_equal_those_of_ales_own_preprocessing(game):
     )
     expected, _ = reference.reset(seed=np.array([1, 2]))
     for step, actions in enumerate(np.random.default_rng(0).integers(6, size=(120, 2)), 1):
-        np.testing.assert_array_equal(stacks.observations, expected)
+        np.testing.assert_array_equal(stacks.frames, expected)
         expected = reference.step(actions)[0]
         outcome = games.step(actions)
         stacks.push(outcome.frames)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from apex_core.nn.batch import Batch
-from apex_core.nn.distributions import Categorical, Quantiles, Scalar
+from apex_core.nn.distributions import Backup, Categorical, Quantiles, Scalar
 from apex_core.nn.losses import PENALTIES, QLearningLoss, huber
 from apex_core.nn.targets import Munchausen, double_q, max_q
 from apex_learner.sampler import annealed_beta
@@ -69,11 +69,24 @@ def test_categorical(reward, discount, projected):
     low, high, taken = [0.8, 0.1, 0.1], [0.1, 0.1, 0.8], [0.5, 0.25, 0.25]
     online = torch.tensor([[high, taken], [low, high]])
     target = torch.tensor([[low, low], [high, [0.2, 0.3, 0.5]]])
-    online, target = (Lookup(Categorical(-1, 1, 3), table.log() + 3) for table in (online, target))
+    online, target = (
+        Lookup(Categorical(torch.tensor([-1.0, 0, 1])), table.log() + 3)
+        for table in (online, target)
+    )
     output = QLearningLoss(huber, double_q)(online, target, batch([1], [reward], [discount]))
     entropy = -sum(mass * math.log(chance) for mass, chance in zip(projected, taken, strict=True))
     expected = entropy, projected[2] - projected[0] + 0.25, -0.25
     assert torch.cat(output).tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_categorical_on_an_uneven_support():
+    backup = Backup(
+        torch.tensor([2.0]), torch.tensor([0.5]), torch.ones(1, 1), torch.zeros(1, 1, 3)
+    )
+    # A third each at 0, 1 and 10 moves to 2, 2.5 and 7: all between the atoms at 1 and 10.
+    upper = (1 + 1.5 + 6) / 9 / 3
+    projected = Categorical(torch.tensor([0.0, 1, 10])).target(backup)
+    assert projected[0].tolist() == pytest.approx([0, 1 - upper, upper])
 
 
 def test_quantiles():

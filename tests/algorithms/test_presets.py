@@ -85,7 +85,7 @@ def test_each_game_has_noise_of_its_own_and_evaluation_has_none():
 
 @pytest.mark.parametrize(
     ("kind", "message"),
-    [("table", "needs Discrete observations"), ("impala", "needs uint8 images")],
+    [("table", "needs Discrete observations"), ("impala", "needs pictures")],
 )
 def test_a_torso_that_does_not_fit_the_game_is_refused(tmp_path, kind, message):
     with pytest.raises(apex_dqn.UsageError, match=message):

@@ -13,7 +13,7 @@ INFO = make_launch("breakout", {"network.channels": [2, 2, 2]}).policy_info
 
 def started(info, seed):
     games = AtariGames(info.env, 1)
-    return games, FrameStacks(games.spec.observation, games.reset(np.array([seed])))
+    return games, FrameStacks(games.spec, games.reset(np.array([seed])))
 
 
 def test_the_simulator_foretells_a_game_without_sticky_actions():
@@ -32,13 +32,13 @@ def test_the_simulator_foretells_a_game_without_sticky_actions():
 def test_a_search_neither_sees_nor_moves_the_games_random_draws():
     search, actions = Search(Policy(INFO), 12), [2, 3, 1] * 10
     (first, stacks), (second, _), (unsearched, _) = (started(INFO, seed) for seed in (1, 2, 1))
-    plans = [search.q_values(games.state(0), stacks.observations) for games in (first, second)]
+    plans = [search.q_values(games.state(0), stacks.frames) for games in (first, second)]
     np.testing.assert_array_equal(*plans)
 
     def film(games, searching):
         for action in actions:
             if searching:
-                search.q_values(games.state(0), stacks.observations)
+                search.q_values(games.state(0), stacks.frames)
             yield games.step(np.array([action])).frames.tobytes()
 
     searched = list(film(first, True))

@@ -49,6 +49,7 @@ def test_dueling_streams_read_their_own_halves():
         SCREENS,
         ObservationSpec(dtype="uint8", shape=(37, 50, 3)),
         ObservationSpec(dtype="float64", shape=(5,)),
+        ObservationSpec(dtype="uint16", shape=(2, 9, 12), height_axis=1),
     ],
 )
 def test_a_state_has_the_same_values_alone_and_in_a_batch(spec):

@@ -10,6 +10,7 @@ import pytest
 
 import apex_dqn
 from apex_core.chunks import ChunkSpec
+from apex_core.frames import FrameLayout
 from apex_dqn import snapshots
 from apex_dqn.checkpoints import Checkpoints
 from tests.processes import MATCH, apex_train, output_of
@@ -130,14 +131,15 @@ def test_every_stored_format_still_opens(tmp_path, stored):
 
     checkpoints = Checkpoints(run / "checkpoints")
     saved = checkpoints.resume().manifest.metrics
-    shard = local_shard(ChunkSpec(observation=policy.info.spec.observation, n_step=3))
+    shard = local_shard(ChunkSpec(observation=FrameLayout(policy.info.spec).stored, n_step=3))
     for page in checkpoints.pages(0, 1):
         shard.restore(page)
     drawn, stacks, _ = sample(shard, 5000)
     _, rows = np.unique(drawn.counters, return_index=True)
-    np.testing.assert_array_equal(stacks[rows].sum((1, 2, 3)), expected["sums"])
+    np.testing.assert_array_equal(stacks[rows].reshape(len(rows), -1).sum(1), expected["sums"])
 
-    apex_dqn.train(config=run / "config.toml", run_dir=run, frames=saved["frames"] + 2000)
+    apex_dqn.train(config=run / "config.toml", run_dir=run, frames=saved["frames"] + 1000)
+    apex_dqn.train(run_dir=run, frames=saved["frames"] + 2000)
     rows = read_rows(run / "metrics.jsonl")
     first = rows[rows.index(saved) + 1]
     assert (first["updates"], first["replay_size"]) == (saved["updates"], saved["replay_size"])

@@ -206,7 +206,9 @@ def test_everything_is_killed_in_mid_checkpoint_and_resumes_on_other_counts(tmp_
 def test_a_role_that_cannot_go_on_is_named_with_its_error(tmp_path, game, setting, message):
     arguments = "--actors=1", "--shards=1", "--no-eval", "--set", setting
     command = apex_train(f"tests.toy_envs:{game}-v0", tmp_path, *arguments)
-    assert message in output_of(command, exit_code=1).splitlines()[-1]
+    last_line = output_of(command, exit_code=1).splitlines()[-1]
+    assert message in last_line
+    assert "raising" not in game or last_line.endswith("toy_envs.py, line 12")
     assert status.read(tmp_path)["state"] == "failed"
     assert "raising" not in game or "toy_envs.py" in (tmp_path / "logs" / "train.log").read_text()
 

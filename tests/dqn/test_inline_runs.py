@@ -10,8 +10,8 @@ import apex_dqn
 from apex_core.config import Config
 from apex_dqn import playing
 from apex_dqn.atari57 import RANDOM_AND_HUMAN
+from apex_dqn.config_files import read_config
 from apex_dqn.run_folder import RunFolder
-from apex_dqn.settings import read_config
 from tests.processes import MATCH
 from tests.support import advance_until, read_rows, start_inline, train
 
@@ -100,7 +100,7 @@ def test_until_score_keeps_the_policy_that_scored_and_it_plays_on_its_own(tmp_pa
     assert apex_dqn.load_policy(copy).act(np.eye(4)[:, None]).tolist() == [0, 1, 2, 3]
 
     assert train(tmp_path / "heir", MATCH, frames=8, init_from=copy).score > 19
-    with pytest.raises(apex_dqn.UsageError, match="other observations or actions"):
+    with pytest.raises(apex_dqn.UsageError, match="other observations"):
         train(tmp_path / "misfit", init_from=copy)
 
 
@@ -116,6 +116,10 @@ SWITCHES = {
     "seed": 1,
     "env.game": "FrozenLake-v1",
     "env.games": 5,
+    "env.structured": False,
+    "env.without": "dials",
+    "env.action_mask": False,
+    "network.normalize_rewards": False,
     "env.max_episode_frames": 6,
     "actor.epsilon_base": 0.9,
     "actor.epsilon_exponent": 0,
@@ -123,6 +127,8 @@ SWITCHES = {
     "actor.sync_period_steps": 1000,
     "actor.chunk_steps": 2,
     "network.hidden_units": 16,
+    "network.normalize_inputs": False,
+    "network.atom_spacing": "even",
     "network.head": "quantile",
     "network.atoms": 5,
     "network.value_range": [0, 3],
@@ -162,6 +168,8 @@ SWITCHES = {
 ATARI_SWITCHES = {
     "env.protocol": "noop",
     "env.full_action_set": True,
+    "env.mode": 3,
+    "env.difficulty": 1,
     "network.kind": "transformer",
     "network.channels": [8, 8, 8],
     "network.first_kernel": 5,
@@ -175,6 +183,11 @@ ATARI_SWITCHES = {
 NEEDS = {
     "network.atoms": ("network.head", "quantile"),
     "network.value_range": ("network.head", "categorical"),
+    "network.atom_spacing": ("network.head", "categorical"),
+    "network.normalize_rewards": ("env.game", "CliffWalking-v1"),
+    "env.structured": ("env.game", "tests.user_envs:Picture"),
+    "env.without": ("env.game", "tests.user_envs:Cockpit"),
+    "env.action_mask": ("env.game", "tests.formats.envs:Planes"),
     "learner.munchausen_tau": ("learner.munchausen_alpha", 0.5),
 }
 
@@ -192,7 +205,8 @@ def learned(atari, needs, switch=None):
     game = settings.pop("env.game", "demon_attack" if atari else "CartPole-v1")
     cluster = start_inline(game, settings)
     advance_until(cluster, lambda: cluster.learner.trainer.updates >= (12 if atari else 40))
-    return cluster.learner.trainer.online.torso.linear.bias[:16].tolist()
+    *_, bias = cluster.learner.trainer.online.torso.parameters()
+    return bias[:16].tolist()
 
 
 @pytest.mark.parametrize("switch", SWITCHES | ATARI_SWITCHES)

@@ -8,7 +8,7 @@ import pytest
 
 import apex_dqn
 from apex_dqn.assembly import captures_graph
-from apex_dqn.settings import read_config
+from apex_dqn.config_files import read_config
 from tests.processes import output_of, python
 from tests.support import TINY, advance_until, read_rows, start_inline, train
 

@@ -1,11 +1,17 @@
 """`apex watch` and `apex export`."""
 
+import json
+
 import av
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors import safe_open
+from safetensors.numpy import save_file
+from typer.testing import CliRunner
 
 import apex_dqn
+from apex_dqn.cli import app
 from apex_dqn.exporting import export
 from apex_dqn.watching import watch
 from tests.processes import MATCH, output_of, python
@@ -58,3 +64,26 @@ def test_an_exported_policy_needs_only_torch(run, tmp_path):
     output_of(python("-c", WITH_TORCH_ALONE, tmp_path))
     expected = apex_dqn.load_policy(run).q_values(screens)
     np.testing.assert_allclose(np.load(tmp_path / "values.npy"), expected, atol=1e-5)
+
+
+def test_a_policy_whose_weights_are_not_finite_is_not_scored(run, tmp_path):
+    with safe_open(run / "policy.safetensors", "numpy") as file:
+        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        weights["head.value.bias"][:] = np.nan
+        save_file(weights, tmp_path / "nan", file.metadata())
+    with pytest.raises(apex_dqn.UsageError, match=r"head.value.bias is not finite"):
+        apex_dqn.evaluate(tmp_path / "nan")
+
+
+def test_eval_and_watch_play_other_variations(run, tmp_path):
+    def command(*arguments):
+        flags = str(run), "--mode=4", "--difficulty=1"
+        return CliRunner().invoke(app, [*arguments, *flags], catch_exceptions=False).output
+
+    scores = json.loads(command("eval", "--episodes=1", "--json"))
+    assert (scores["mode"], scores["difficulty"], scores["human_normalized"]) == (4, 1, None)
+    command("watch", f"--out={tmp_path}/other.gif", "--seconds=0.1")
+    watch(run, tmp_path / "usual.gif", seconds=0.1)
+    assert (tmp_path / "other.gif").read_bytes() != (tmp_path / "usual.gif").read_bytes()
+    with pytest.raises(apex_dqn.UsageError, match="breakout has no mode 5"):
+        apex_dqn.evaluate(run, mode=5)

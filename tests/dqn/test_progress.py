@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from apex_dqn import progress
-from apex_dqn.cluster import LearnerReport
+from apex_dqn.cluster import ActorReport, LearnerReport
 from apex_dqn.progress import Counters, Progress
 from apex_dqn.settings import resolve
 
@@ -26,3 +26,11 @@ def test_the_bottleneck_of_ten_seconds(inline, for_actors_s, for_replay_s, bottl
     waits = {"waited_for_actors_s": for_actors_s, "waited_for_replay_s": for_replay_s}
     run.add(LearnerReport(warming_up=False, **waits))
     assert run.metrics([])["bottleneck"] == bottleneck
+
+
+@pytest.mark.parametrize(("average", "lag"), [("off", 10), (200, 10 + 199)])
+def test_the_policy_lag_includes_that_of_the_moving_average(average, lag):
+    run = Progress(resolve("pong", None, {"learner.average_updates": average}), 4, Counters(), 0)
+    run.add(LearnerReport(updates=9010))
+    run.add(ActorReport(steps=1, episodes=[], weights_update=9000, scalars={}))
+    assert run.metrics([])["policy_lag_updates"] == lag

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 
-from apex_core.config import Config
 from apex_dqn.analysis import figures, tables
 from apex_dqn.analysis.groups import group_runs
 from apex_dqn.analysis.page import write_report
@@ -87,10 +86,8 @@ def test_whatever_has_no_value_is_still_named(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["env.mode", "env.difficulty"])
-def test_only_the_default_game_is_human_normalised(tmp_path, monkeypatch, name):
-    write_run(tmp_path / "a", "pong", [1])
-    usual = Config.learning_settings
-    monkeypatch.setattr(Config, "learning_settings", lambda config: usual(config) | {name: 1})
+def test_only_the_default_game_is_human_normalised(tmp_path, name):
+    write_run(tmp_path / "a", "pong", [1], {name: 1})
     assert rows_of(tables.scores, tmp_path)[0]["human-normalised %"] is None
     assert rows_of(tables.overall, tmp_path)[0]["games left out"] == "pong"
 

@@ -9,8 +9,9 @@ from apex_dqn.access import without_password
 from apex_dqn.cli import app
 from apex_dqn.placement import place
 from apex_dqn.presets import PRESETS
-from apex_dqn.run_folder import default_path
-from apex_dqn.settings import parse_assignment, resolve
+from apex_dqn.resuming import default_path
+from apex_dqn.settings import Request, resolve
+from apex_dqn.typed_values import parse_assignment
 from docs import write_configuration
 
 
@@ -90,7 +91,7 @@ def test_flags_overrule_the_file_which_overrules_the_preset(tmp_path):
 
 def test_only_learning_settings_name_the_folder():
     def path(game="pong", **settings):
-        return default_path(resolve(game, None, settings))
+        return default_path(Request.of(game, None, settings))
 
     assert path().name.startswith("pong-quick-s0-")
     assert path() == path("ALE/Pong-v5", **{"budget.frames": 5, "placement.shards": 3})

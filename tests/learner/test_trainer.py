@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from apex_core.config import LearnerConfig, NetworkConfig
-from apex_core.errors import RunError
+from apex_core.errors import RunError, UsageError
 from apex_core.nn.losses import QLearningLoss, huber
 from apex_core.nn.networks import QNetwork
 from apex_core.nn.targets import double_q
@@ -19,20 +19,19 @@ from tests.processes import output_of, python
 from tests.support import advance_until, start_inline
 
 SCREENS = ObservationSpec(dtype="uint8", shape=(84, 84), stack=4)
+GAME = GameSpec(observation=SCREENS, actions=3, frames_per_step=4)
 LOSS = QLearningLoss(huber, double_q)
 
 
 def make_network(seed=0, bf16=False):
     torch.manual_seed(seed)
-    return QNetwork(
-        GameSpec(observation=SCREENS, actions=3, frames_per_step=4), NetworkConfig(), bf16
-    )
+    return QNetwork(GAME, NetworkConfig(), bf16)
 
 
 def make_fetch(seed, batches=3, pinned=False):
     torch.manual_seed(seed)
-    fetch = allocate(SCREENS, batches, 8, pinned)
-    for tensor, top in zip(fetch, (256, 3, 1, 1, 256, 1), strict=True):
+    fetch = allocate(GAME, batches, 8, pinned)
+    for tensor, top in zip(fetch.tensors, (256, 3, 1, 1, 256, 1), strict=True):
         tensor.copy_(top * torch.rand(tensor.shape))
     return fetch
 
@@ -104,6 +103,32 @@ def test_a_saved_trainer_goes_on_bit_for_bit_in_a_new_process(tmp_path):
         assert (tmp_path / str(index)).read_bytes() == trainer.save()
 
 
+def test_optimizer_state_that_is_made_at_the_first_step_is_loaded_too(monkeypatch):
+    monkeypatch.setattr(
+        "apex_learner.trainer.make_optimizer", lambda _, groups: torch.optim.Adam(groups)
+    )
+    first, second = (resumable("adam", False, seed) for seed in range(2))
+    learn(first, make_fetch(0))
+    second.load(first.save())
+    for trainer in (first, second):
+        learn(trainer, make_fetch(1))
+    assert first.save() == second.save()
+
+
+def test_a_saved_learner_with_other_parts_is_refused():
+    trainers = [Trainer(make_network(), LOSS, LearnerConfig(optimizer=o)) for o in ("adam", "sgd")]
+    with pytest.raises(UsageError, match=r"does not fit .* at optimizer"):
+        trainers[0].load(trainers[1].save())
+
+
+def test_a_loss_may_call_either_torso_in_bf16():
+    trainer = Trainer(make_network(bf16=True), LOSS, LearnerConfig())
+    screens = make_fetch(0).observations[0]
+    features = trainer.target.torso(screens)
+    assert features.dtype == torch.float32
+    assert torch.equal(features, trainer.online.torso(screens))
+
+
 def test_rmsprop_follows_its_formula():
     parameter = torch.zeros(1, dtype=torch.float64)
     optimizer = CentredRMSProp(
@@ -146,7 +171,8 @@ def test_truncation_bootstraps_and_termination_does_not(game, expected):
     cluster = start_inline(f"tests.toy_envs:{game}", settings)
     trainer = cluster.learner.trainer
     advance_until(cluster, lambda: trainer.updates >= 600)
-    assert trainer.online(torch.ones(1, 1, 1)).max().item() == pytest.approx(expected, abs=0.03)
+    value = trainer.online(torch.ones(1, 1, 1)).max() * trainer.online.reward_unit.size
+    assert value.item() == pytest.approx(expected, abs=0.03)
 
 
 def test_weights_that_diverge_are_neither_published_nor_saved():
