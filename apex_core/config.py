@@ -1,4 +1,4 @@
-"""Every setting of a run.
+"""Every setting of a run. The defaults are neutral: a plain DQN, with every trick off.
 
 A stored file that lacks a setting gets the default here. So a new setting's default is what runs
 did before it existed, and stays that. New behaviour is turned on by a preset, or by `implied`.
@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from apex_core.experience.spec import SMALLEST_SCREEN, ObservationSpec
 from apex_core.setting_types import (
     Arguments,
     BoolOrAuto,
@@ -36,7 +37,6 @@ from apex_core.setting_types import (
     whole_number,
     without_tuples,
 )
-from apex_core.spec import SMALLEST_SCREEN, ObservationSpec
 
 MAX_N_STEP = 256
 MAX_CHUNK_STEPS = 1024
@@ -127,19 +127,19 @@ class NetworkConfig(Section):
     normalize_rewards: bool = False
     """Learn values in units of a typical reward. Gymnasium tasks, and Atari games whose rewards
     are not clipped, start at true."""
-    channels: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)] = (16, 32, 32)
+    channels: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)] = (32, 64, 64)
     """Widths of two or three convolutions, or Impala stages. A transformer takes the last."""
-    first_kernel: Annotated[int, Field(ge=4, le=8)] = 4
+    first_kernel: Annotated[int, Field(ge=4, le=8)] = 8
     """Side of the filters of `nature`'s first convolution, whose stride is 4."""
-    subtract_background: bool = True
+    subtract_background: bool = False
     """Subtract the first batch's median image from all images, and scale them to unit spread."""
-    hidden_units: PositiveInt = 256
+    hidden_units: PositiveInt = 512
     """Width of the hidden layer."""
     dueling: Literal["shared", "streams", "off"] = "shared"
     """Value and advantages read one `shared` hidden layer, or are `streams` with one each."""
-    layer_norm: bool = True
+    layer_norm: bool = False
     """Normalise the hidden layer."""
-    motion_gain: PositiveFloat = 4.0
+    motion_gain: PositiveFloat = 1.0
     """The first convolution sees what differs between stacked frames amplified by this."""
     head: Literal["scalar", "categorical", "quantile"] = "scalar"
     """A value for each action, or a distribution of returns: C51, or quantile regression."""
@@ -188,7 +188,7 @@ class NetworkConfig(Section):
 class ReturnsConfig(Section):
     n_step: Annotated[int, Field(ge=1, le=MAX_N_STEP)] = 6
     """Rewards summed before bootstrapping. Giving it turns a preset's `late_n_step` off."""
-    late_n_step: IntOrOff = 2
+    late_n_step: IntOrOff = None
     """Late in training the learner sums at most this many; or `off`."""
     late_from_updates: PositiveInt = 12_000
     """When `late_n_step` takes over."""
@@ -242,9 +242,9 @@ class LearnerConfig(Section):
     """Adam, centred RMSProp with decay 0.95, or plain gradient descent."""
     learning_rate: PositiveFloat = 5e-4
     """Step size at the first update."""
-    conv_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (8.0, 3.0, 3.0)
+    conv_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1.0, 1.0, 1.0)
     """The three convolutions' step sizes, as multiples of `learning_rate`."""
-    decay_updates: IntOrOff = 24_000
+    decay_updates: IntOrOff = None
     """The step size falls linearly over this many updates, or `off`."""
     decay_to: Fraction = 0.1
     """The fraction of `learning_rate` that it falls to, and stays at."""
@@ -254,7 +254,7 @@ class LearnerConfig(Section):
     """Gradients are scaled down to this norm, or `off`."""
     target_period_updates: IntOrOff = 200
     """The target network is copied this often; with `off` there is none."""
-    average_updates: IntOrOff = 200
+    average_updates: IntOrOff = None
     """Actors and policy files get a moving average of the weights over this many updates, or
     with `off` the newest."""
     publish_period_updates: PositiveInt = 32

@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from apex_core.errors import RunError, UsageError
-from apex_core.scalars import log
+from apex_core.user.scalars import log
 
 if TYPE_CHECKING:
     from apex_core.config import Config
-    from apex_dqn.launcher import train
-    from apex_dqn.resuming import configure
-    from apex_dqn.scoring import evaluate, load_policy
+    from apex_dqn.policy.scoring import evaluate, load_policy
+    from apex_dqn.run.resuming import configure
+    from apex_dqn.training.launcher import train
 
 __all__ = [
     "Config",
@@ -25,10 +25,10 @@ __all__ = [
 
 _MODULES = {
     "Config": "apex_core.config",
-    "configure": "apex_dqn.resuming",
-    "evaluate": "apex_dqn.scoring",
-    "load_policy": "apex_dqn.scoring",
-    "train": "apex_dqn.launcher",
+    "configure": "apex_dqn.run.resuming",
+    "evaluate": "apex_dqn.policy.scoring",
+    "load_policy": "apex_dqn.policy.scoring",
+    "train": "apex_dqn.training.launcher",
 }
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from apex_core.allocator import keep_freed_memory
+from apex_core.system.allocator import keep_freed_memory
 from benchmarks import chores, clusters, crowd, learning, replay, roles, system, tools
 from benchmarks.figures import report
 

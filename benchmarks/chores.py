@@ -12,9 +12,9 @@ import apex_dqn
 from apex_actors.catalog import make_games
 from apex_actors.exploration import epsilon_greedy
 from apex_actors.stacks import FrameStacks
-from apex_core.nn.policy import Policy, halved
-from apex_dqn.checkpoints import Checkpoints
-from apex_dqn.cluster import LearnerStart
+from apex_core.nn.policy import Policy, in_half_precision
+from apex_dqn.run.checkpoints import Checkpoints
+from apex_dqn.runtime.messages import LearnerStart
 from benchmarks.figures import Figure, alternate
 from benchmarks.rigs import APEX, Recording, apex_launch, serve, training
 
@@ -76,7 +76,7 @@ def _publishing(repeats: int, preset: str, learner, policy: Policy) -> list[Figu
     trainer, file = learner.trainer, learner.publisher.policy_file(0)
     parts = {
         "the learner's thread copies": lambda: trainer.download(
-            halved(trainer.policy.state_dict())
+            in_half_precision(trainer.policy.state_dict())
         ),
         "another thread serialises": lambda: learner.publisher.policy_file(0),
         "an actor loads": lambda: policy.load(file),

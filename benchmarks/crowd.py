@@ -13,15 +13,15 @@ from pathlib import Path
 import numpy as np
 import redis
 
-from apex_core import chunks
-from apex_core.chunks import Chunks
-from apex_core.node_weights import NodeWeights
-from apex_core.redis_weights import RedisServer, RedisWeightStore
+from apex_core.experience import chunks
+from apex_core.experience.chunks import Chunks
 from apex_core.replay.client import ShardClient
 from apex_core.replay.transport import GrpcTransport
 from apex_core.replay.writer import ChunkWriter
-from apex_core.weights import NO_VERSION
-from apex_dqn.cluster import Launch, LearnerStart
+from apex_core.weights.node_cache import NodeWeights
+from apex_core.weights.redis_store import RedisServer, RedisWeightStore
+from apex_core.weights.store import NO_VERSION
+from apex_dqn.runtime.messages import Launch, LearnerStart
 from benchmarks.figures import Figure
 from benchmarks.replay import samples_per_s
 from benchmarks.rigs import Recording, Served, apex_launch, serve

@@ -12,7 +12,7 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from apex_dqn.placement import usable_cpus
+from apex_core.system.cpus import usable_cpus
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from apex_core.allocator import keep_freed_memory
 from apex_core.nn.batch import Batch
 from apex_core.nn.losses import QLearningLoss, half_square
 from apex_core.nn.networks import QNetwork
 from apex_core.nn.targets import double_q
-from apex_dqn.cluster import LearnerStart
+from apex_core.system.allocator import keep_freed_memory
+from apex_dqn.runtime.messages import LearnerStart
 from apex_learner.trainer import Trainer
 from benchmarks import learning
 from benchmarks.figures import Figure, alternate, rate, ratio, report

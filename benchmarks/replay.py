@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from apex_core.replay.writer import ChunkWriter
-from apex_dqn.atari57 import RANDOM_AND_HUMAN
+from apex_dqn.scores.atari57 import RANDOM_AND_HUMAN
 from benchmarks import peers
 from benchmarks.figures import Figure, alternate, rate, ratio
 from benchmarks.rigs import Recording, Served, apex_launch, serve

@@ -19,19 +19,19 @@ import numpy as np
 from apex_actors.catalog import make_games
 from apex_actors.cutter import ChunkCutter
 from apex_actors.games import Outcome
-from apex_core import chunks
 from apex_core.arrays import Array
-from apex_core.chunks import Chunks
-from apex_core.priorities import absolute_error
+from apex_core.experience import chunks
+from apex_core.experience.chunks import Chunks
+from apex_core.experience.priorities import absolute_error
 from apex_core.replay.client import ShardClient
 from apex_core.replay.transport import GrpcTransport
-from apex_core.weights import MemoryWeightStore, Version
-from apex_dqn import status
-from apex_dqn.access import Access
-from apex_dqn.assembly import Assembly
-from apex_dqn.cluster import Launch
-from apex_dqn.placement import Placement
-from apex_dqn.settings import resolve
+from apex_core.weights.store import MemoryWeightStore, Version
+from apex_dqn.config.request import resolve
+from apex_dqn.preflight.access import Access
+from apex_dqn.preflight.placement import Placement
+from apex_dqn.run import status
+from apex_dqn.runtime.assembly import Assembly
+from apex_dqn.runtime.messages import Launch
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 APEX = [sys.executable, "-m", "apex_dqn"]
@@ -123,7 +123,7 @@ class Training(NamedTuple):
     def wait_for(self, condition: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
         """The first status of the running run that meets the condition."""
         while self.process.poll() is None:
-            if (self.folder / status.FILE).exists():
+            if (self.folder / "status.json").exists():
                 row = status.read(self.folder)
                 if row["state"] == "running" and condition(row):
                     return row

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
-from apex_dqn.cluster import LearnerStart
+from apex_dqn.runtime.messages import LearnerStart
 from apex_learner.learner import Learner
 from benchmarks.figures import Figure, alternate, rate, ratio
 from benchmarks.rigs import Recording, apex_launch, serve, steady_rate

@@ -3,7 +3,7 @@
 import subprocess
 import time
 
-from apex_dqn.presets import PRESETS
+from apex_dqn.config.presets import PRESETS
 from benchmarks import peers
 from benchmarks.figures import Figure, alternate, ratio
 from benchmarks.rigs import APEX, steady_rate, training

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from apex_dqn.atari57 import RANDOM_AND_HUMAN
-from apex_dqn.config_files import to_toml
-from apex_dqn.settings import resolve
+from apex_dqn.config.files import to_toml
+from apex_dqn.config.request import resolve
+from apex_dqn.scores.atari57 import RANDOM_AND_HUMAN
 from benchmarks.figures import Figure, alternate
 from benchmarks.rigs import APEX, EXPERIMENTS, training
 

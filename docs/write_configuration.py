@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from apex_dqn.settings import SHORTHANDS, resolve
+from apex_dqn.config.request import SHORTHANDS, resolve
 
 PAGE = Path(__file__).with_name("configuration.md")
 
@@ -24,8 +24,9 @@ None changes with the hardware. `[budget]` and `[placement]` may change when a r
 nothing else may. Counts may be typed as `10M`, `1e7` or `10_000_000`; in a file, quote `"10M"`.
 A count such as `1.000` is ambiguous, and is refused.
 
-A file that has every setting, such as a run's `config.toml`, repeats that run: settings that came in
-a later release stay off. A setting that you give and that another makes pointless gets a warning.
+A file that has every setting, such as a run's `config.toml`, repeats that run: settings that came
+in a later release stay off. A setting that you give, and that another makes pointless, gets a
+warning.
 """
 
 

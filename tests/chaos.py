@@ -14,10 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from apex_core.config import ReplayConfig
-from apex_dqn import status
+from apex_dqn.run import status
 from tests.processes import apex, family_of, is_alive, private_bytes, roles_of
-from tests.support import read_rows
+from tests.support import QUICK, read_rows
 
 _LAST_FAULT_PROGRESS = 0.9
 
@@ -56,7 +55,7 @@ def run(command, folder, faults, seed=0):
     with command as launcher:
         while launcher.poll() is None:
             time.sleep(0.2)
-            row = status.read(folder) if (folder / status.FILE).exists() else {}
+            row = status.read(folder) if (folder / "status.json").exists() else {}
             if row.get("state") != "running":
                 continue
             roles = roles_of(row)
@@ -93,7 +92,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         command = apex("train", "pong", "--run-dir", folder, *periods, quiet=True)
         outcome = run(command, Path(folder), faults=36)
-    ratio = outcome.samples_per_insert / ReplayConfig().samples_per_insert
+    ratio = outcome.samples_per_insert / QUICK.replay.samples_per_insert
     checks = [
         ("faults mended", len(outcome.replaced_after_s), 30, 36),
         ("slowest replacement, s", max(outcome.replaced_after_s), 0, 30),

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from apex_dqn import status
+from apex_dqn.run import status
 from tests.support import TINY, wait_until
 
 MATCH = "tests.toy_envs:Match-v0"
@@ -61,7 +61,7 @@ def wait_for(launcher, folder, condition, seconds=120):
 
     def reached():
         assert launcher.poll() is None, launcher.stderr.read()
-        row = status.read(folder) if (folder / status.FILE).exists() else {}
+        row = status.read(folder) if (folder / "status.json").exists() else {}
         is_current = row.get("state") == "running" and row["launcher"]["pid"] == launcher.pid
         return is_current and condition(row) and row
 

@@ -2,8 +2,8 @@
 
 import json
 
-from apex_dqn.config_files import to_toml
-from apex_dqn.settings import resolve
+from apex_dqn.config.files import to_toml
+from apex_dqn.config.request import resolve
 
 
 def write_run(folder, game, scores, settings=None, state="finished", step=1000, extra=None):

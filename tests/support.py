@@ -8,17 +8,19 @@ import numpy as np
 
 import apex_dqn
 from apex_actors.trial import try_game
-from apex_core import chunks
-from apex_core.chunks import PLAYED, ChunkSpec
+from apex_core.config import LearnerConfig
+from apex_core.experience import chunks
+from apex_core.experience.chunks import PLAYED, ChunkSpec
+from apex_core.experience.spec import ObservationSpec
 from apex_core.replay.client import ShardClient
-from apex_core.spec import ObservationSpec
-from apex_core.weights import Version
-from apex_dqn.access import Access
-from apex_dqn.cluster import Launch, LearnerStart, Orders
-from apex_dqn.inline_cluster import InlineCluster
-from apex_dqn.settings import resolve
+from apex_core.weights.store import Version
+from apex_dqn.config.request import resolve
+from apex_dqn.preflight.access import Access
+from apex_dqn.runtime.inline import InlineCluster
+from apex_dqn.runtime.messages import Launch, LearnerStart, Orders
 from apex_replay.service import ShardService
 
+QUICK = resolve("pong", None, {})
 NUMBERS = ChunkSpec(observation=ObservationSpec(dtype="int64", shape=(1,)), n_step=1)
 
 # Small enough to start at once, and to update a hundred times a second.
@@ -39,6 +41,10 @@ TINY = {
     "placement.device": "cpu",
     "placement.learner_threads": 1,
 }
+
+
+def quick_learner(**changes):
+    return LearnerConfig(**dict(QUICK.learner) | changes)
 
 
 def wait_until(condition, seconds=120):

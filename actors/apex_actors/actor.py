@@ -11,10 +11,10 @@ from apex_actors.exploration import LadderExploration
 from apex_actors.games import Games, Outcome
 from apex_actors.stacks import FrameStacks
 from apex_core.arrays import Array
-from apex_core.chunks import TRUNCATED
+from apex_core.experience.chunks import TRUNCATED
 from apex_core.nn.policy import Policy
 from apex_core.replay.writer import ChunkWriter
-from apex_core.weights import NO_VERSION, Version, Weights, WeightStore
+from apex_core.weights.store import NO_VERSION, Version, Weights, WeightStore
 
 
 @dataclass

@@ -11,7 +11,7 @@ from apex_actors.screen import SIDE, Screen
 from apex_core.arrays import Array
 from apex_core.config import EnvConfig
 from apex_core.errors import UsageError
-from apex_core.spec import GameSpec, ObservationSpec
+from apex_core.experience.spec import GameSpec, ObservationSpec
 
 FRAMES_PER_STEP = 4
 STICKINESS = 0.25

@@ -11,9 +11,9 @@ from apex_actors.atari import FRAMES_PER_STEP, MAX_EPISODE_FRAMES, STICKINESS, A
 from apex_actors.environments import names_a_factory
 from apex_actors.games import Camera, Games, Heartbeat, no_heartbeat
 from apex_actors.gymnasium_games import GymnasiumGames
-from apex_core import plugins
 from apex_core.config import EnvConfig
 from apex_core.errors import UsageError, unknown
+from apex_core.user import plugins
 
 _ALE_ENTRY_POINT = "ale_py.env:AtariEnv"
 _PROTOCOLS = {0.0: "noop", STICKINESS: "sticky"}

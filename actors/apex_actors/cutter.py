@@ -3,14 +3,14 @@
 import numpy as np
 
 from apex_actors.games import Outcome
-from apex_core import chunks
 from apex_core.arrays import Array
-from apex_core.chunks import Chunks, ChunkSpec
 from apex_core.config import ReturnsConfig
 from apex_core.errors import RunError
-from apex_core.priorities import PriorityRule
-from apex_core.returns import fold, typical_reward
-from apex_core.weights import Version
+from apex_core.experience import chunks
+from apex_core.experience.chunks import Chunks, ChunkSpec
+from apex_core.experience.priorities import PriorityRule
+from apex_core.experience.returns import fold, typical_reward
+from apex_core.weights.store import Version
 
 
 class ChunkCutter:

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from apex_actors.games import Camera
-from apex_core import plugins
 from apex_core.config import EnvConfig
 from apex_core.errors import UsageError, describe
+from apex_core.user import plugins
 
 Env = gymnasium.Env[Any, Any]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from apex_actors.games import Outcome
 from apex_core.arrays import Array
-from apex_core.chunks import TRUNCATED
+from apex_core.experience.chunks import TRUNCATED
 
 
 class Episode(NamedTuple):

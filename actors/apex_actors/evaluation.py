@@ -14,9 +14,9 @@ from apex_actors.stacks import FrameStacks
 from apex_core.arrays import Array
 from apex_core.config import ReturnsConfig
 from apex_core.errors import RunError
+from apex_core.experience.returns import fold
 from apex_core.nn.policy import Policy
-from apex_core.policy_file import PolicyInfo
-from apex_core.returns import fold
+from apex_core.weights.policy_file import PolicyInfo
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from apex_actors.episodes import Episode, Evaluated, EvaluationProgress
 from apex_actors.evaluation import Evaluation
 from apex_actors.games import Games
 from apex_core.nn.policy import Policy
-from apex_core.weights import NO_VERSION, Weights, WeightStore
+from apex_core.weights.store import NO_VERSION, Weights, WeightStore
 
 _ROUNDS_TO_CONFIRM = 3  # Of many short evaluations, one would soon reach a target by luck.
 

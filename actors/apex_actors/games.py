@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from apex_core.arrays import Array
-from apex_core.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
-from apex_core.spec import GameSpec
+from apex_core.experience.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
+from apex_core.experience.spec import GameSpec
 
 Camera = Callable[[Array], None]  # Is given every frame, in colour.
 Heartbeat = Callable[[], None]  # Is called whenever one game has answered, however slow the batch.

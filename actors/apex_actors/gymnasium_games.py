@@ -16,12 +16,12 @@ from pydantic import ValidationError
 from apex_actors import environments
 from apex_actors.games import Camera, Heartbeat, Outcome, no_heartbeat, step_flags
 from apex_actors.spaces import action_spec, legal_actions, observation_spec
-from apex_core import frames
 from apex_core.arrays import Array
 from apex_core.config import EnvConfig
 from apex_core.errors import RunError, UsageError
-from apex_core.frames import FrameLayout
-from apex_core.spec import GameSpec, ObservationSpec
+from apex_core.experience import frames
+from apex_core.experience.frames import FrameLayout
+from apex_core.experience.spec import GameSpec, ObservationSpec
 
 _MASK_KEY = "action_mask"
 

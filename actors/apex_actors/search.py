@@ -10,8 +10,8 @@ import numpy as np
 
 from apex_actors.atari import Simulator
 from apex_core.arrays import Array
+from apex_core.experience.returns import fold
 from apex_core.nn.policy import Policy
-from apex_core.returns import fold
 
 _EXPLORATION = 0.1  # In units of value, where a typical reward is 1.
 

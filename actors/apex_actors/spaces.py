@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from apex_core.arrays import Array
 from apex_core.errors import UsageError, unknown
-from apex_core.spec import MAX_ACTIONS, MAX_FRAME_BYTES, ActionSpec, ObservationSpec
+from apex_core.experience.spec import MAX_ACTIONS, MAX_FRAME_BYTES, ActionSpec, ObservationSpec
 
 Path = tuple[str | int, ...]
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from apex_core.arrays import Array
-from apex_core.frames import FrameLayout
-from apex_core.spec import GameSpec
+from apex_core.experience.frames import FrameLayout
+from apex_core.experience.spec import GameSpec
 
 
 class FrameStacks:

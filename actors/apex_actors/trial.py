@@ -14,9 +14,9 @@ from apex_actors.environments import Env, make_env
 from apex_actors.gymnasium_games import GymnasiumGames
 from apex_core.config import EnvConfig
 from apex_core.errors import RunError, UsageError, describe
-from apex_core.frames import FrameLayout
+from apex_core.experience.frames import FrameLayout
+from apex_core.experience.spec import GameSpec
 from apex_core.seeds import seeded_globals
-from apex_core.spec import GameSpec
 
 _SEEDS = np.array([0])
 

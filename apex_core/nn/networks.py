@@ -9,14 +9,14 @@ from typing import Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from apex_core import plugins
 from apex_core.config import NetworkConfig
+from apex_core.experience.spec import GameSpec
 from apex_core.nn.distributions import Categorical, make_distribution
 from apex_core.nn.heads import make_head
 from apex_core.nn.normalization import RewardUnit, Standardizer
 from apex_core.nn.picture_torsos import PixelTorso
 from apex_core.nn.torsos import TORSOS, Flat, MlpTorso, PartsTorso
-from apex_core.spec import GameSpec
+from apex_core.user import plugins
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -116,15 +116,6 @@ class QNetwork(nn.Module):
 
     def _all(self, kind: type[_Module]) -> list[_Module]:
         return [module for module in self.torso.modules() if isinstance(module, kind)]
-
-
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    """`auto` takes bf16 only where the hardware has it: emulated, it is slower than fp32."""
-    if precision != "auto":
-        return precision == "bf16"
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def initialise(module: nn.Module, gain: float) -> None:

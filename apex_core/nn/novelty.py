@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
+from apex_core.experience.spec import SMALLEST_SCREEN, ObservationSpec
 from apex_core.nn.batch import Batch
 from apex_core.nn.losses import Loss, LossOutput
 from apex_core.nn.networks import QNetwork, initialise
 from apex_core.nn.pixels import channels_first
-from apex_core.spec import SMALLEST_SCREEN, ObservationSpec
 
 _HIDDEN, _OUTPUTS = 128, 64
 _MOST_DEVIATIONS = 5

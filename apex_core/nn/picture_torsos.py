@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from apex_core.config import NetworkConfig
+from apex_core.experience.spec import ObservationSpec
 from apex_core.nn.noise import linear
 from apex_core.nn.normalization import Standardizer
 from apex_core.nn.pixels import channels_first, subtract
-from apex_core.spec import ObservationSpec
 
 _UNCALIBRATED_SPREAD = 255.0  # Scales pixels to at most 1. Calibration always gives less.
 _MOST_DEVIATIONS = 64  # A few bright pixels on a plain ground are many deviations out.

@@ -9,11 +9,12 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from apex_core import frames
 from apex_core.arrays import Array
 from apex_core.errors import RunError, UsageError
-from apex_core.nn.networks import QNetwork, uses_bf16
-from apex_core.policy_file import METADATA_KEY, PolicyInfo, info_of, read_info
+from apex_core.experience import frames
+from apex_core.nn.devices import uses_bf16
+from apex_core.nn.networks import QNetwork
+from apex_core.weights.policy_file import METADATA_KEY, PolicyInfo, info_of, read_info
 
 _SLICE = 64  # Larger batches push the activations out of a core's cache.
 _SMALLEST_HALVED = 2**14
@@ -40,7 +41,7 @@ class Policy:
         try:
             # Without memory at first: a small file could name a network that would take it all.
             with torch.device("meta"):
-                needed = halved(QNetwork(info.spec, info.network).state_dict()).values()
+                needed = in_half_precision(QNetwork(info.spec, info.network).state_dict()).values()
             if sum(tensor.nbytes for tensor in needed) > path.stat().st_size:
                 raise RuntimeError("the file is too small")
             policy = cls(info, precision)
@@ -95,7 +96,7 @@ def untrusted(path: Path, name: str) -> UsageError:
     return UsageError(f"{path} would import {name!r}; pass --allow-import if you trust it")
 
 
-def halved(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def in_half_precision(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """For broadcast. Small tensors stay whole: they cost little, and the head is among them."""
     return {
         name: tensor.half()

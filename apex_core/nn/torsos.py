@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_core.config import NetworkConfig
+from apex_core.experience.spec import ObservationSpec
 from apex_core.nn.noise import linear
 from apex_core.nn.normalization import Standardizer
 from apex_core.nn.picture_torsos import (
@@ -13,7 +14,6 @@ from apex_core.nn.picture_torsos import (
     PixelTorso,
     TransformerTorso,
 )
-from apex_core.spec import ObservationSpec
 
 _MOST_DEVIATIONS = 1e4
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import grpc
 import numpy as np
 
-from apex_core import codec
 from apex_core.arrays import Array
-from apex_core.chunks import Chunks, ChunkSpec
+from apex_core.experience import codec
+from apex_core.experience.chunks import Chunks, ChunkSpec
 from apex_core.replay import replay_pb2 as pb
 from apex_core.replay.protocol import ReplayError
 

@@ -6,7 +6,7 @@ import grpc
 
 from apex_core.replay import protocol
 from apex_core.replay.protocol import ReplayError
-from apex_core.tls import Trust
+from apex_core.replay.tls import Trust
 
 _DEADLINE_S = 60  # For a shard that is alive and slow. Pings find out about the others.
 _OPTIONS = (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
-from apex_core.chunks import Chunks, join
+from apex_core.experience.chunks import Chunks, join
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import unless_down
 

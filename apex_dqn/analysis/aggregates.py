@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from apex_core.arrays import Array
-from apex_dqn import intervals
-from apex_dqn.atari57 import ATARI_5
+from apex_dqn.scores import intervals
+from apex_dqn.scores.atari57 import ATARI_5
 
 Statistic = Callable[[Sequence[Array]], Array]
 

@@ -5,7 +5,8 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from apex_dqn.analysis.runs import METRICS, LeftOut, Run
+from apex_dqn.analysis.runs import LeftOut, Run
+from apex_dqn.run.folder import RunFolder
 
 
 def without_copies(runs: Sequence[Run]) -> tuple[list[Run], list[LeftOut]]:
@@ -31,11 +32,11 @@ def _is_copy(run: Run, original: Run) -> bool:
         return False
     if _id(run) and run.frames < original.frames:
         return True  # A resume may have cut the original's record back to a checkpoint since.
-    record, whole = ((each.folder / METRICS).read_bytes() for each in (run, original))
+    record, whole = (RunFolder(each.folder).metrics.read_bytes() for each in (run, original))
     return whole.startswith(record) and run.final_score in (None, original.final_score)
 
 
 def _id(run: Run) -> str | None:
     with contextlib.suppress(OSError, ValueError, KeyError):
-        return str(json.loads((run.folder / "run.json").read_text())["id"])
+        return str(json.loads(RunFolder(run.folder).identity.read_text())["id"])
     return None

@@ -7,10 +7,10 @@ from typing import Any
 
 from apex_core.config import Config
 from apex_core.errors import UsageError
-from apex_dqn.config_files import Settings, flatten
-from apex_dqn.presets import PRESETS
-from apex_dqn.settings import Request
-from apex_dqn.typed_values import parse_assignment
+from apex_dqn.config.files import Settings, flatten
+from apex_dqn.config.presets import PRESETS
+from apex_dqn.config.request import Request
+from apex_dqn.config.typed_values import parse_assignment
 
 POLICY = "learner.init_from"
 

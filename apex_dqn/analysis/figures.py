@@ -13,11 +13,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from apex_core.arrays import Array
-from apex_dqn import intervals
 from apex_dqn.analysis.curves import BINS, align, smooth
 from apex_dqn.analysis.groups import REPEATS, Group, by_seed
 from apex_dqn.analysis.references import Reference
 from apex_dqn.analysis.runs import MOST_ROWS, Run
+from apex_dqn.scores import intervals
 
 STYLE: Any = {
     "font.size": 9,

@@ -11,7 +11,7 @@ import numpy as np
 from apex_core.arrays import Array
 from apex_dqn.analysis.departures import POLICY, experiment, label
 from apex_dqn.analysis.runs import Run
-from apex_dqn.config_files import Settings
+from apex_dqn.config.files import Settings
 
 REPEATS = "Repeats of one seed are averaged, and count as one seed."
 

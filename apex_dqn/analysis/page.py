@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from apex_core.errors import UsageError
+from apex_core.system.files import write_whole, writing
 from apex_dqn.analysis import figures, tables
 from apex_dqn.analysis.copies import without_copies
 from apex_dqn.analysis.figures import Plot
@@ -18,8 +19,7 @@ from apex_dqn.analysis.groups import REPEATS, group_runs
 from apex_dqn.analysis.references import read_references
 from apex_dqn.analysis.runs import read_runs
 from apex_dqn.analysis.tables import Cell, Table
-from apex_dqn.files import write_whole, writing
-from apex_dqn.score_text import score_text
+from apex_dqn.scores.text import score_text
 
 _PROTOCOLS = {
     "sticky": "Atari with sticky actions",

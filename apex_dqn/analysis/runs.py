@@ -1,7 +1,6 @@
 """Finds run folders, and reads as much of each as a figure can show."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,12 +13,12 @@ from pydantic_core import from_json
 from apex_core.arrays import Array
 from apex_core.config import Config
 from apex_core.errors import UsageError
-from apex_dqn import status
-from apex_dqn.config_files import read_config
-from apex_dqn.sweep.plan import LOGS
+from apex_dqn.config.files import read_config
+from apex_dqn.run import status
+from apex_dqn.run.folder import RunFolder
+from apex_dqn.sweep.plan import LOGS, log_of
 
 MOST_ROWS = 1000
-METRICS = "metrics.jsonl"
 
 _NUMBERS = (
     *("frames", "wall_s", "score", "score_frames", "train_score", "eval_q_value", "eval_return"),
@@ -41,7 +40,7 @@ class Run:
         """Without the share of the CPUs that a sweep gave it, which follows what was free."""
         # A sweep names its folders by what it varies.
         is_varied = ",cpus=" in self.folder.resolve().name
-        if is_varied or not _sweep_log(self.folder).exists():
+        if is_varied or not log_of(self.folder.resolve()).exists():
             return self.config
         placement = self.config.placement.model_copy(update={"cpus": None})
         return self.config.model_copy(update={"placement": placement})
@@ -90,11 +89,12 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
 
 
 def _find(folder: Path) -> Iterator[Path]:
-    is_run = any((folder / name).exists() for name in (METRICS, "run.json", status.FILE))
-    if is_run and (folder / "config.toml").exists():
+    files = RunFolder(folder)
+    is_run = any(file.exists() for file in (files.metrics, files.identity, files.status))
+    if is_run and files.config.exists():
         yield folder
     elif folder.is_dir():
-        if (folder / METRICS).exists():  # It has lost its settings, and is listed for that.
+        if files.metrics.exists():  # It has lost its settings, and is listed for that.
             yield folder
         for child in sorted(folder.iterdir()):
             is_loop = folder.resolve().is_relative_to(child.resolve())
@@ -102,30 +102,21 @@ def _find(folder: Path) -> Iterator[Path]:
                 yield from _find(child)
         # A sweep's run that was refused has a log and no folder.
         refused = (folder / log.stem for log in sorted(folder.glob(f"{LOGS}/*-s*.log")))
-        yield from (path for path in refused if not (path / "config.toml").exists())
+        yield from (path for path in refused if not RunFolder(path).config.exists())
 
 
 def _read(folder: Path) -> Run:
-    state = "unknown"
+    files, state = RunFolder(folder), "unknown"
     with contextlib.suppress(UsageError):
         state = status.read(folder)["state"]
-    if state == "failed" or not any((folder / name).exists() for name in ("config.toml", METRICS)):
+    if state == "failed" or not (files.config.exists() or files.metrics.exists()):
         raise UsageError(f"failed: {_last_words(folder)}")
-    config, rows = read_config(folder / "config.toml"), _rows(folder / METRICS)
+    config, rows = read_config(files.config), _rows(files.metrics)
     if not rows:
         raise UsageError("it has no metrics yet")
-    final = _final_score(folder / "final_eval.json")
+    final = files.final_score()
     columns = {name: np.array([row.get(name) for row in rows], float) for name in _NUMBERS}
     return Run(folder, config, state, columns, [str(row.get("bottleneck")) for row in rows], final)
-
-
-def _final_score(path: Path) -> float | None:
-    try:
-        return float(json.loads(path.read_text())["mean"])
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, KeyError, TypeError):
-        raise UsageError(f"{path.name} is damaged") from None
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:
@@ -151,13 +142,8 @@ def _rows(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _sweep_log(folder: Path) -> Path:
-    folder = folder.resolve()
-    return folder.parent / LOGS / f"{folder.name}.log"
-
-
 def _last_words(folder: Path) -> str:
-    for log in (_sweep_log(folder), folder / "logs" / "train.log"):
+    for log in (log_of(folder.resolve()), RunFolder(folder).train_log):
         with contextlib.suppress(OSError, IndexError):
             return log.read_text(errors="replace").strip().splitlines()[-1]
     return "there is no log"

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from apex_core.arrays import Array
-from apex_dqn import intervals
 from apex_dqn.analysis import aggregates
 from apex_dqn.analysis.groups import REPEATS, Group, by_seed
 from apex_dqn.analysis.runs import LeftOut, Run
-from apex_dqn.atari57 import RANDOM_AND_HUMAN, human_normalized
+from apex_dqn.scores import intervals
+from apex_dqn.scores.atari57 import RANDOM_AND_HUMAN, human_normalized
 
 Cell = str | float | None
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import typer
 
-from apex_core.allocator import keep_freed_memory
 from apex_core.errors import RunError, UsageError
+from apex_core.system.allocator import keep_freed_memory
 from apex_dqn.cli import listings, results, servers, training
 
 app = typer.Typer(

@@ -9,7 +9,7 @@ from apex_dqn.cli.run_options import with_run_options
 def games() -> None:
     """List the Atari games, and the named sets that each is in."""
     from apex_actors.catalog import atari_games
-    from apex_dqn.atari57 import GAME_SETS
+    from apex_dqn.scores.atari57 import GAME_SETS
 
     for game in atari_games():
         print(f"{game:<22}{' '.join(n for n in GAME_SETS if game in GAME_SETS[n])}".rstrip())
@@ -17,7 +17,7 @@ def games() -> None:
 
 def presets() -> None:
     """List the presets."""
-    from apex_dqn.presets import SUMMARIES
+    from apex_dqn.config.presets import SUMMARIES
 
     for name, summary in SUMMARIES.items():
         print(f"{name:<13}{summary}")
@@ -33,9 +33,9 @@ def config(
     **flags: Any,
 ) -> None:
     """Print every setting that `apex train` would use, as TOML. The default game is Pong."""
-    from apex_dqn.config_files import to_toml
-    from apex_dqn.resuming import find_run
-    from apex_dqn.settings import Request
+    from apex_dqn.config.files import to_toml
+    from apex_dqn.config.request import Request
+    from apex_dqn.run.resuming import find_run
 
     request = Request.of_arguments(game, config, settings, flags)
     if "env.game" not in request.given and not run_dir:

@@ -18,7 +18,7 @@ from apex_dqn.cli.options import (
     Seed,
     option,
 )
-from apex_dqn.score_text import score_text
+from apex_dqn.scores.text import score_text
 
 
 def evaluate(
@@ -33,7 +33,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a policy on whole games."""
-    from apex_dqn import scoring
+    from apex_dqn.policy import scoring
 
     result = scoring.evaluate(
         path, episodes, seed, protocol, allow_import, search, mode, difficulty
@@ -68,11 +68,11 @@ def watch(
     allow_import: AllowImport = False,
 ) -> None:
     """Film a policy playing a whole game."""
-    from apex_dqn.video import check_name
+    from apex_dqn.policy.video import check_name
 
     check_name(out)
-    from apex_dqn import watching
-    from apex_dqn.scoring import Rules
+    from apex_dqn.policy import watching
+    from apex_dqn.policy.scoring import Rules
 
     rules = Rules(protocol, mode, difficulty)
     score = watching.watch(path, out, seed, q_values, seconds, rules, allow_import)
@@ -85,7 +85,7 @@ def export(
     allow_import: AllowImport = False,
 ) -> None:
     """Write a policy that runs with PyTorch alone."""
-    from apex_dqn import exporting
+    from apex_dqn.policy import exporting
 
     spec = exporting.export(path, out, allow_import)
     shape = ", ".join(map(str, (spec.observation.stack, *spec.observation.shape)))

@@ -41,7 +41,7 @@ def with_run_options(action: Callable[..., None]) -> Callable[..., None]:
             typer.Option("--fresh-replay", help="If the replay snapshots are gone, resume anyway."),
         ] = False,
     ) -> None:
-        from apex_dqn.typed_values import parse_assignment
+        from apex_dqn.config.typed_values import parse_assignment
 
         action(
             game,

@@ -15,7 +15,7 @@ def node(
     cpus: Annotated[int | None, option("N", "To offer; by default, all that are usable.")] = None,
 ) -> None:
     """Be a node of a Ray cluster, until stopped. Other options go to `ray start`."""
-    from apex_dqn.on_ray.node import become_node
+    from apex_dqn.runtime.ray.node import become_node
 
     become_node(ip, join, cpus, context.args)
 
@@ -29,7 +29,7 @@ def replay_server(
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # Before any thread starts, so for all.
     from apex_core.replay.protocol import token_from_environment
-    from apex_core.tls import read_identity
+    from apex_core.replay.tls import read_identity
     from apex_replay.server import ShardServer
 
     server = ShardServer(listen, token_from_environment(), read_identity(tls_cert, tls_key))

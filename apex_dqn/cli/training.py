@@ -15,7 +15,7 @@ _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 130, "preempted": 75}
 @with_run_options
 def train(game: str | None, **arguments: Any) -> None:
     """Train on a game. The same command resumes the run, and so does --run-dir alone."""
-    from apex_dqn import launcher
+    from apex_dqn.training import launcher
 
     raise typer.Exit(_EXIT_CODES[launcher.train(game, **arguments).state])
 
@@ -30,9 +30,9 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
 ) -> None:
     """Train games × seeds × settings. The same command resumes the sweep."""
+    from apex_dqn.config.typed_values import parse_assignment
     from apex_dqn.sweep.plan import read_plan
     from apex_dqn.sweep.runner import run_all
-    from apex_dqn.typed_values import parse_assignment
 
     overrides = dict(map(parse_assignment, assignments or []))
     overrides |= {"placement.ray": ray} if ray else {}
@@ -46,8 +46,8 @@ def sweep(
 
 def status(run_dir: Path, as_json: Json = False) -> None:
     """Show a run's state, newest metrics and roles."""
-    from apex_dqn.display import figures
-    from apex_dqn.status import read
+    from apex_dqn.run.status import read
+    from apex_dqn.training.display import figures
 
     row = read(run_dir)
     if as_json:
@@ -68,7 +68,7 @@ def scale(
     run_dir: Path, actors: Annotated[str, option("N|auto", "auto follows the CPUs.")]
 ) -> None:
     """Change the number of actors in a live run."""
-    from apex_dqn import scaling
+    from apex_dqn.run import scaling
 
     scaling.scale(run_dir, actors)
     print("The run has agreed. `apex status` shows the actors as they start.")

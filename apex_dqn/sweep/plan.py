@@ -11,15 +11,19 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictInt, ValidationErr
 
 from apex_core.config import Config
 from apex_core.errors import UsageError, unknown
-from apex_dqn import status
-from apex_dqn.atari57 import GAME_SETS
-from apex_dqn.config_files import flatten, read_config, read_toml
-from apex_dqn.resuming import default_path, settings_in
-from apex_dqn.run_folder import RunFolder
-from apex_dqn.settings import Request
+from apex_dqn.config.files import flatten, read_config, read_toml
+from apex_dqn.config.request import Request
+from apex_dqn.run import status
+from apex_dqn.run.folder import RunFolder
+from apex_dqn.run.resuming import default_path, settings_in
+from apex_dqn.scores.atari57 import GAME_SETS
 
 MAX_RUNS = 10_000
 LOGS = "logs"  # In a sweep's folder: what each run printed, under the name of its folder.
+
+
+def log_of(folder: Path) -> Path:
+    return folder.parent / LOGS / f"{folder.name}.log"
 
 
 class Run(NamedTuple):
@@ -29,7 +33,7 @@ class Run(NamedTuple):
 
     @property
     def log(self) -> Path:
-        return self.folder.parent / LOGS / f"{self.folder.name}.log"
+        return log_of(self.folder)
 
     def state(self) -> str:
         """`finished` only under the budget that is now asked for."""
@@ -37,10 +41,9 @@ class Run(NamedTuple):
             state: str = status.read(self.folder)["state"]
             if state != "finished":
                 return state
-            same = read_config(self.folder / "config.toml").budget == self.config.budget
-            lacks_score = (
-                self.config.placement.evaluate and not (self.folder / "final_eval.json").exists()
-            )
+            folder = RunFolder(self.folder)
+            same = read_config(folder.config).budget == self.config.budget
+            lacks_score = self.config.placement.evaluate and not folder.final_eval.exists()
             return state if same and not lacks_score else "to extend"
         return "new"
 

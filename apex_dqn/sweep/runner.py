@@ -1,7 +1,6 @@
-"""Gives each of a sweep's runs a process of its own, as room comes free."""
+"""Gives each of a sweep's runs a process of its own, as CPUs and memory come free."""
 
 import contextlib
-import json
 import math
 import os
 import signal
@@ -15,13 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apex_core.errors import UsageError
-from apex_dqn.config_files import to_toml
-from apex_dqn.files import writing
-from apex_dqn.score_text import score_text
-from apex_dqn.signals import stop_on_signals
-from apex_dqn.sweep import room
+from apex_core.system.files import writing
+from apex_core.system.signals import stop_on_signals
+from apex_dqn.config.files import to_toml
+from apex_dqn.run.folder import RunFolder
+from apex_dqn.scores.text import score_text
+from apex_dqn.sweep import capacity
+from apex_dqn.sweep.capacity import Share
 from apex_dqn.sweep.plan import Run
-from apex_dqn.sweep.room import Share
 
 _SIGNALS = {"interrupted": signal.SIGINT, "preempted": signal.SIGTERM}
 
@@ -41,7 +41,7 @@ def run_all(runs: Sequence[Run], most_at_once: int | None) -> str:
     _say(f"{len(runs)} runs in {folder}, of which {len(runs) - len(waiting)} have finished.")
     if not waiting:
         return "finished"
-    free = room.measure([run.config for run in waiting], folder, most_at_once or math.inf)
+    free = capacity.measure([run.config for run in waiting], folder, most_at_once or math.inf)
     jobs, failed, is_told = list[_Job](), 0, False
     with stop_on_signals() as stop, tempfile.TemporaryDirectory() as private:
         try:
@@ -92,14 +92,10 @@ def _start(run: Run, share: Share, private: Path) -> _Job:
 
 def _conclude(job: _Job, is_stopping: bool) -> bool:
     """Says how it ended. Returns False for a failure."""
-    name, code, scores = (
-        job.run.folder.name,
-        job.process.returncode,
-        job.run.folder / "final_eval.json",
-    )
+    name, code = job.run.folder.name, job.process.returncode
     if code == 0:
-        score = f": {score_text(json.loads(scores.read_text())['mean'])}" if scores.exists() else ""
-        _say(f"Finished {name}{score}")
+        score = RunFolder(job.run.folder).final_score()
+        _say(f"Finished {name}" + ("" if score is None else f": {score_text(score)}"))
     elif not is_stopping:
         lines = job.run.log.read_text(errors="replace").splitlines()
         _say(f"Failed   {name} (exit {code}): {lines[-1] if lines else ''}")
@@ -107,5 +103,7 @@ def _conclude(job: _Job, is_stopping: bool) -> bool:
 
 
 def _say(text: str) -> None:
-    with contextlib.suppress(BrokenPipeError):  # Ctrl-C also ends a `tee`, while runs still save.
+    with contextlib.suppress(
+        OSError
+    ):  # The terminal or a `tee` may be gone, while runs still save.
         print(text, flush=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import ale_py.roms
 import numpy as np
 
-from apex_dqn.on_ray.start import QUIET_RAY, private_home
+from apex_dqn.runtime.ray.start import QUIET_RAY, private_home
 from benchmarks.rigs import Recording, apex_launch
 
 CACHE = Path(os.environ.get("APEX_PEERS", Path.home() / ".cache" / "apex-dqn" / "peers"))

@@ -13,15 +13,15 @@ import torch
 from apex_core.arrays import Array
 from apex_core.config import ReturnsConfig
 from apex_core.errors import RunError
-from apex_core.frames import FrameLayout
+from apex_core.experience.frames import FrameLayout
+from apex_core.experience.priorities import PriorityRule
+from apex_core.experience.returns import fold, typical_reward, window_steps
+from apex_core.experience.spec import GameSpec
 from apex_core.nn.batch import Batch
-from apex_core.priorities import PriorityRule
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import unless_down
 from apex_core.replay.replay_pb2 import Allowance, Status
 from apex_core.replay.writer import INSERT_TRANSITIONS
-from apex_core.returns import fold, typical_reward, window_steps
-from apex_core.spec import GameSpec
 from apex_learner import sampler
 from apex_learner.limiter import RateLimiter
 

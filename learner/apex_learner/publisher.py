@@ -5,9 +5,9 @@ import time
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
-from apex_core.nn.policy import halved, policy_file
-from apex_core.policy_file import PolicyInfo
-from apex_core.weights import NO_VERSION, Version, Weights, WeightStore, WeightStoreError
+from apex_core.nn.policy import in_half_precision, policy_file
+from apex_core.weights.policy_file import PolicyInfo
+from apex_core.weights.store import NO_VERSION, Version, Weights, WeightStore, WeightStoreError
 from apex_learner.trainer import Download, Trainer
 
 _REPEAT_PERIOD_S = 5  # A store that restarts empty gets the weights back, though nothing is new.
@@ -43,7 +43,7 @@ class Publisher:
             return
         if updates - self._last_update >= self.period_updates:
             self._last_update, self._last_time = updates, now
-            download = self.trainer.download(halved(self.trainer.policy.state_dict()))
+            download = self.trainer.download(in_half_precision(self.trainer.policy.state_dict()))
             self._job = self.executor.submit(self._publish, download, self._describe(frames))
         elif now - self._last_time >= _REPEAT_PERIOD_S:
             self._last_time = now

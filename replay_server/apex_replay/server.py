@@ -12,7 +12,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from apex_core.errors import UsageError
 from apex_core.replay import protocol
-from apex_core.tls import Identity
+from apex_core.replay.tls import Identity
 from apex_replay.service import ShardService
 
 # No call waits for another, but one from a client that froze while sending keeps its thread.
@@ -29,7 +29,9 @@ class ShardServer:
     """Listens from construction until `stop`. Port 0 takes a free port; see `address`."""
 
     def __init__(self, listen: str, token: str, identity: Identity | None = None) -> None:
-        self._server = grpc.server(ThreadPoolExecutor(_THREADS), [_Door(token)], options=_OPTIONS)
+        self._server = grpc.server(
+            ThreadPoolExecutor(_THREADS), [_Authenticator(token)], options=_OPTIONS
+        )
         health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), self._server)
 
         host, _, port = listen.rpartition(":")
@@ -50,7 +52,7 @@ class ShardServer:
         self._server.stop(grace=1).wait()
 
 
-class _Door(grpc.GenericRpcHandler):
+class _Authenticator(grpc.GenericRpcHandler):
     """Decides on a call by its metadata, so that a stranger's request is never even read."""
 
     def __init__(self, token: str) -> None:

@@ -6,12 +6,12 @@ A method checks its whole request first, so one that raises ValueError has chang
 import grpc
 import numpy as np
 
-from apex_core import chunks
 from apex_core.arrays import Array
 from apex_core.config import MAX_FETCH_SAMPLES
-from apex_core.memory import INDEX_BYTES, in_units, usable_bytes
+from apex_core.experience import chunks
 from apex_core.replay import replay_pb2 as pb
 from apex_core.replay.protocol import MAX_INSERT_TRANSITIONS, ReplayError
+from apex_core.system.memory import INDEX_BYTES, in_units, usable_bytes
 from apex_replay.storage import ChunkStore
 from apex_replay.sum_tree import SumTree
 

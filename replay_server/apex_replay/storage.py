@@ -5,8 +5,15 @@ import mmap
 import numpy as np
 
 from apex_core.arrays import Array, Bytes, copy_bytes, kernel
-from apex_core.chunks import HEAD_WORDS, SIZE_WORDS, STEPS, TRANSITIONS, ChunkSpec, offsets
-from apex_core.codec import KEY_PERIOD_FRAMES, PADDING_BYTES
+from apex_core.experience.chunks import (
+    HEAD_WORDS,
+    SIZE_WORDS,
+    STEPS,
+    TRANSITIONS,
+    ChunkSpec,
+    offsets,
+)
+from apex_core.experience.codec import KEY_PERIOD_FRAMES, PADDING_BYTES
 from apex_core.replay.protocol import MAX_REPLY_BYTES
 
 _BLOCK_BYTES = 2**20  # Memory goes back to the system in these units.

@@ -4,13 +4,13 @@ import torch
 
 from apex_actors.exploration import epsilon_greedy, epsilon_ladder
 from apex_core import seeds
+from apex_core.experience.priorities import absolute_error
+from apex_core.experience.returns import fold
 from apex_core.nn.batch import Batch
 from apex_core.nn.losses import QLearningLoss, huber
 from apex_core.nn.policy import policy_file
 from apex_core.nn.targets import double_q
-from apex_core.priorities import absolute_error
-from apex_core.returns import fold
-from apex_core.weights import Version, Weights
+from apex_core.weights.store import Version, Weights
 from tests.support import sample, start_inline
 
 GREEDY = {"actor.epsilon_base": 0, "replay.samples_per_insert": "off"}

@@ -4,12 +4,12 @@ from hypothesis import strategies as st
 
 from apex_actors.cutter import ChunkCutter
 from apex_actors.games import Outcome, step_flags
-from apex_core import chunks
-from apex_core.chunks import ChunkSpec
 from apex_core.config import ReturnsConfig
-from apex_core.returns import fold
-from apex_core.spec import ObservationSpec
-from apex_core.weights import Version
+from apex_core.experience import chunks
+from apex_core.experience.chunks import ChunkSpec
+from apex_core.experience.returns import fold
+from apex_core.experience.spec import ObservationSpec
+from apex_core.weights.store import Version
 from tests.support import local_shard, sample
 
 GAMMA = 0.9

@@ -7,7 +7,7 @@ from apex_actors.evaluation import Evaluation, Match, evaluation_games
 from apex_actors.evaluator import Evaluator
 from apex_core.config import ReturnsConfig
 from apex_core.nn.policy import Policy, policy_file
-from apex_core.weights import MemoryWeightStore, Version, Weights
+from apex_core.weights.store import MemoryWeightStore, Version, Weights
 from tests.support import make_launch
 
 

@@ -7,9 +7,9 @@ from apex_actors.atari import AtariGames
 from apex_actors.catalog import make_games, resolve
 from apex_actors.episodes import Scoreboard
 from apex_actors.stacks import FrameStacks
-from apex_core.chunks import LIFE_LOST, TRUNCATED
 from apex_core.config import EnvConfig
 from apex_core.errors import UsageError
+from apex_core.experience.chunks import LIFE_LOST, TRUNCATED
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from apex_actors.spaces import action_spec, legal_actions, observation_spec
 from apex_actors.trial import try_game
 from apex_core.config import NetworkConfig
 from apex_core.errors import RunError, UsageError
-from apex_core.frames import FrameLayout
-from apex_dqn.settings import resolve
+from apex_core.experience.frames import FrameLayout
+from apex_dqn.config.request import resolve
 from tests import user_envs
 from tests.support import advance_until, sample, start_inline, train
 

@@ -3,7 +3,7 @@ import pytest
 
 import apex_dqn
 from apex_core.nn.policy import Policy
-from apex_dqn.presets import PRESETS, SUMMARIES
+from apex_dqn.config.presets import PRESETS, SUMMARIES
 from tests.support import advance_until, start_inline, train
 
 # Only how much, how soon and how often: each preset keeps its network, loss and optimizer.

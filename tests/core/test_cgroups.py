@@ -1,6 +1,6 @@
 import pytest
 
-from apex_core import cgroups
+from apex_core.system import cgroups
 
 VERSION_2 = {
     "self": "0::/jobs/mine",

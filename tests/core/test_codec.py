@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apex_actors.atari import AtariGames
-from apex_core import codec
 from apex_core.config import EnvConfig
+from apex_core.experience import codec
 
 PADDING = np.zeros(codec.PADDING_BYTES, np.uint8)
 

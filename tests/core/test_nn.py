@@ -4,13 +4,14 @@ import torch
 
 from apex_core.config import EnvConfig, NetworkConfig
 from apex_core.errors import RunError, UsageError
+from apex_core.experience.spec import GameSpec, ObservationSpec
 from apex_core.nn.heads import DuelingHead
 from apex_core.nn.networks import QNetwork
 from apex_core.nn.pixels import subtract
 from apex_core.nn.policy import Policy, policy_file
-from apex_core.policy_file import PolicyInfo
-from apex_core.spec import GameSpec, ObservationSpec
-from apex_dqn.settings import resolve
+from apex_core.weights.policy_file import PolicyInfo
+from apex_dqn.config.request import resolve
+from tests.support import QUICK
 
 SCREENS = ObservationSpec(dtype="uint8", shape=(84, 84), stack=4)
 
@@ -26,7 +27,7 @@ def random_observations(spec, count=70):
 
 def info(observation=SCREENS):
     return PolicyInfo(
-        env=EnvConfig(), spec=game(observation), network=NetworkConfig(), eval_epsilon=0
+        env=EnvConfig(), spec=game(observation), network=QUICK.network, eval_epsilon=0
     )
 
 
@@ -68,7 +69,7 @@ def test_the_apex_preset_has_the_papers_network():
 
 
 def test_a_policy_file_keeps_weights_and_calibration(tmp_path):
-    network, observations = QNetwork(game(), NetworkConfig()), random_observations(SCREENS, 5)
+    network, observations = QNetwork(game(), QUICK.network), random_observations(SCREENS, 5)
     network.calibrate(torch.from_numpy(observations))
     (path := tmp_path / "policy").write_bytes(policy_file(network.state_dict(), info()))
     expected = network(torch.from_numpy(observations)).detach().numpy()

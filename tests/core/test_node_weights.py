@@ -1,8 +1,8 @@
 import fcntl
 import time
 
-from apex_core.node_weights import NodeWeights
-from apex_core.weights import NO_VERSION, MemoryWeightStore, Version, Weights
+from apex_core.weights.node_cache import NodeWeights
+from apex_core.weights.store import NO_VERSION, MemoryWeightStore, Version, Weights
 
 
 class CountingStore(MemoryWeightStore):

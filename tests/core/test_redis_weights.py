@@ -1,5 +1,5 @@
-from apex_core.redis_weights import RedisServer, RedisWeightStore
-from apex_core.weights import NO_VERSION, Version, Weights
+from apex_core.weights.redis_store import RedisServer, RedisWeightStore
+from apex_core.weights.store import NO_VERSION, Version, Weights
 
 
 def test_only_the_newest_is_fetched_and_runs_stay_apart(redis_url):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from apex_core.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
 from apex_core.config import ReturnsConfig
-from apex_core.returns import fold, window_steps
+from apex_core.experience.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
+from apex_core.experience.returns import fold, window_steps
 from tests.support import NUMBERS
 
 GO, DIE, END, CUT = PLAYED, PLAYED | LIFE_LOST, PLAYED | TERMINATED, PLAYED | TRUNCATED

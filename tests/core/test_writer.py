@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from apex_core.executors import ImmediateExecutor
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import ReplayError
 from apex_core.replay.replay_pb2 import Allowance
 from apex_core.replay.writer import INSERT_TRANSITIONS, ChunkWriter
+from apex_core.system.executors import ImmediateExecutor
 from tests.support import NUMBERS, local_shard, numbered_chunk, wait_until
 
 CHUNK = numbered_chunk(0, [1] * INSERT_TRANSITIONS)

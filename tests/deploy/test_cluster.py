@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from apex_dqn import scaling
 from apex_dqn.analysis.runs import read_runs
-from tests.dqn.test_own_parts import ALL_FOUR, EXAMPLES
+from apex_dqn.run import scaling
+from tests.dqn.training.test_own_parts import ALL_FOUR, EXAMPLES
 from tests.network import join_ray, network, shared_folder, start_ray, wait_for_status
 from tests.processes import MATCH, tiny_flags
 from tests.support import TINY, read_rows, wait_until

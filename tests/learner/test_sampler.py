@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.stats import chisquare
 
-from apex_core.executors import ImmediateExecutor
+from apex_core.system.executors import ImmediateExecutor
 from apex_learner import sampler
 from tests.support import local_shard, numbered_chunk
 

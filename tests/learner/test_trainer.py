@@ -4,19 +4,18 @@ from pathlib import Path
 import pytest
 import torch
 
-from apex_core.config import LearnerConfig, NetworkConfig
 from apex_core.errors import RunError, UsageError
+from apex_core.experience.spec import GameSpec, ObservationSpec
 from apex_core.nn.losses import QLearningLoss, huber
 from apex_core.nn.networks import QNetwork
 from apex_core.nn.targets import double_q
-from apex_core.spec import GameSpec, ObservationSpec
-from apex_core.weights import NO_VERSION
+from apex_core.weights.store import NO_VERSION
 from apex_learner.cuda_trainer import CudaTrainer
 from apex_learner.feed import allocate
 from apex_learner.optimizers import CentredRMSProp, learning_rate
 from apex_learner.trainer import Trainer
 from tests.processes import output_of, python
-from tests.support import advance_until, start_inline
+from tests.support import QUICK, advance_until, quick_learner, start_inline
 
 SCREENS = ObservationSpec(dtype="uint8", shape=(84, 84), stack=4)
 GAME = GameSpec(observation=SCREENS, actions=3, frames_per_step=4)
@@ -25,7 +24,7 @@ LOSS = QLearningLoss(huber, double_q)
 
 def make_network(seed=0, bf16=False):
     torch.manual_seed(seed)
-    return QNetwork(GAME, NetworkConfig(), bf16)
+    return QNetwork(GAME, QUICK.network, bf16)
 
 
 def make_fetch(seed, batches=3, pinned=False):
@@ -45,7 +44,7 @@ def same(first, second):
 
 
 def test_the_target_changes_only_when_it_is_copied():
-    trainer = Trainer(make_network(), LOSS, LearnerConfig(target_period_updates=3))
+    trainer = Trainer(make_network(), LOSS, quick_learner(target_period_updates=3))
     learn(trainer, make_fetch(0, batches=1))
     before = copy.deepcopy(trainer.target)
     learn(trainer, make_fetch(1, batches=1))
@@ -56,7 +55,7 @@ def test_the_target_changes_only_when_it_is_copied():
 
 
 def test_the_policy_is_a_moving_average_of_the_online_network():
-    trainer = Trainer(make_network(), LOSS, LearnerConfig(average_updates=4))
+    trainer = Trainer(make_network(), LOSS, quick_learner(average_updates=4))
     expected = trainer.online.head.value.bias.item()
     for seed in range(3):
         learn(trainer, make_fetch(seed, batches=1))
@@ -66,7 +65,7 @@ def test_the_policy_is_a_moving_average_of_the_online_network():
 
 
 def test_a_sample_without_weight_teaches_nothing():
-    trainers = [Trainer(make_network(), LOSS, LearnerConfig()) for _ in range(2)]
+    trainers = [Trainer(make_network(), LOSS, quick_learner()) for _ in range(2)]
     for returns, trainer in enumerate(trainers):
         fetch = make_fetch(0)
         fetch.weights[:, 0], fetch.returns[:, 0] = 0, returns
@@ -78,7 +77,7 @@ RESUMED = [("adam", False), ("adam", True), ("rmsprop", False)]
 
 
 def resumable(optimizer, bf16, seed):
-    config = LearnerConfig(optimizer=optimizer, target_period_updates=2, decay_updates=9)
+    config = quick_learner(optimizer=optimizer, target_period_updates=2, decay_updates=9)
     return Trainer(make_network(seed, bf16), LOSS, config)
 
 
@@ -116,13 +115,13 @@ def test_optimizer_state_that_is_made_at_the_first_step_is_loaded_too(monkeypatc
 
 
 def test_a_saved_learner_with_other_parts_is_refused():
-    trainers = [Trainer(make_network(), LOSS, LearnerConfig(optimizer=o)) for o in ("adam", "sgd")]
+    trainers = [Trainer(make_network(), LOSS, quick_learner(optimizer=o)) for o in ("adam", "sgd")]
     with pytest.raises(UsageError, match=r"does not fit .* at optimizer"):
         trainers[0].load(trainers[1].save())
 
 
 def test_a_loss_may_call_either_torso_in_bf16():
-    trainer = Trainer(make_network(bf16=True), LOSS, LearnerConfig())
+    trainer = Trainer(make_network(bf16=True), LOSS, quick_learner())
     screens = make_fetch(0).observations[0]
     features = trainer.target.torso(screens)
     assert features.dtype == torch.float32
@@ -144,7 +143,7 @@ def test_rmsprop_follows_its_formula():
 
 
 def test_each_convolution_moves_at_its_own_rate():
-    config = LearnerConfig(learning_rate=1e-3, conv_rates=(8, 4, 2), optimizer_eps=1e-12)
+    config = quick_learner(learning_rate=1e-3, conv_rates=(8, 4, 2), optimizer_eps=1e-12)
     trainer = Trainer(make_network(), LOSS, config)
     learn(trainer, make_fetch(0, batches=1))
     layers = zip(trainer.online.torso.children(), make_network().torso.children(), strict=True)
@@ -153,7 +152,7 @@ def test_each_convolution_moves_at_its_own_rate():
 
 
 def test_the_learning_rate_falls_and_stays():
-    config = LearnerConfig(learning_rate=8, decay_updates=10, decay_to=0.25)
+    config = quick_learner(learning_rate=8, decay_updates=10, decay_to=0.25)
     assert [learning_rate(config, updates) for updates in (0, 5, 10, 99)] == [8, 5, 2, 2]
 
 
@@ -192,7 +191,7 @@ def test_weights_that_diverge_are_neither_published_nor_saved():
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
 @pytest.mark.parametrize(("bf16", "tolerance"), [(False, 0.02), (True, 0.3)])
 def test_the_cuda_graph_follows_the_fp32_cpu_step(optimizer, bf16, tolerance):
-    config = LearnerConfig(
+    config = quick_learner(
         optimizer=optimizer, learning_rate=2e-5, decay_updates=8, target_period_updates=4
     )
     fetches = [make_fetch(seed, pinned=True) for seed in range(4)]
@@ -216,7 +215,7 @@ def test_the_cuda_graph_follows_the_fp32_cpu_step(optimizer, bf16, tolerance):
 def test_the_cuda_learner_never_waits_for_the_device():
     fetch = make_fetch(0, pinned=True)
     trainer = CudaTrainer(
-        make_network(bf16=True), LOSS, LearnerConfig(target_period_updates=2), fetch
+        make_network(bf16=True), LOSS, quick_learner(target_period_updates=2), fetch
     )
     learn(trainer, fetch)
     torch.cuda.set_sync_debug_mode("error")

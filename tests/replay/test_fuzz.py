@@ -15,14 +15,14 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apex_core import chunks, codec
-from apex_core.chunks import PLAYED, ChunkSpec
 from apex_core.errors import RunError
+from apex_core.experience import chunks, codec
+from apex_core.experience.chunks import PLAYED, ChunkSpec
+from apex_core.experience.spec import ObservationSpec
 from apex_core.replay import replay_pb2 as pb
 from apex_core.replay.protocol import METHODS, ReplayError
-from apex_core.spec import ObservationSpec
-from apex_core.weights import Version
-from apex_dqn import snapshots
+from apex_core.weights.store import Version
+from apex_dqn.run import snapshots
 from tests.processes import output_of, python
 from tests.support import local_shard, sample
 

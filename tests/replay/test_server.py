@@ -5,13 +5,13 @@ import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from apex_core import chunks
 from apex_core.errors import UsageError
+from apex_core.experience import chunks
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import MAX_REQUEST_BYTES, METHODS, ReplayError
 from apex_core.replay.replay_pb2 import InsertRequest
+from apex_core.replay.tls import Identity, Trust
 from apex_core.replay.transport import GrpcTransport
-from apex_core.tls import Identity, Trust
 from apex_replay.server import ShardServer
 from tests.support import NUMBERS, fill, numbered_chunk, sample
 

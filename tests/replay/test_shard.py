@@ -3,12 +3,12 @@ import psutil
 import pytest
 from scipy.stats import chisquare
 
-from apex_core import chunks
-from apex_core.chunks import PLAYED, ChunkSpec
+from apex_core.experience import chunks
+from apex_core.experience.chunks import PLAYED, ChunkSpec
+from apex_core.experience.spec import ObservationSpec
 from apex_core.replay.protocol import ReplayError
 from apex_core.replay.replay_pb2 import Allowance
-from apex_core.spec import ObservationSpec
-from apex_core.weights import Version
+from apex_core.weights.store import Version
 from tests.support import NUMBERS, fill, local_shard, numbered_chunk, sample
 
 

@@ -1,0 +1,1 @@
+"""What actors record and the learner learns from: observations, chunks and returns."""

@@ -1,0 +1,1 @@
+"""How a user's own code is named and loaded, and how it logs."""

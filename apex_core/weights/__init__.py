@@ -1,0 +1,1 @@
+"""Policy files, and how they travel from the learner to the actors."""

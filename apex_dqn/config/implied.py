@@ -1,0 +1,86 @@
+"""Settings that follow from the game or from other settings, unless the user gave them too."""
+
+from pathlib import Path
+
+from apex_core.config import Config
+from apex_core.weights.policy_file import read_info
+from apex_dqn.config.files import Settings, validate
+
+_GYMNASIUM: Settings = {
+    "env.structured": True,
+    "env.action_mask": "auto",
+    "network.kind": "auto",  # A preset's own choice is for Atari's screens.
+    "network.normalize_inputs": True,
+    "returns.clip_rewards": False,
+}
+_LARGEST_RETURN_IN_HORIZONS = 4
+
+
+def with_implied(preset: Settings, given: Settings) -> Config:
+    """The preset, under what is implied, under what was given."""
+    implied = dict(_GYMNASIUM) if given.get("env.protocol") == "gymnasium" else {}
+    if given.get("network.torso") not in (None, "off"):
+        implied["network.kind"] = "auto"
+    if given.get("budget.minutes") not in (None, "off"):
+        implied["budget.frames"] = "off"
+    config = validate(preset | implied | given)
+    implied |= _keeping_what_was_given(config, given) | _for_any_reward(config, given)
+    return validate(preset | implied | _as_the_first_policy(config) | given)
+
+
+def _keeping_what_was_given(config: Config, given: Settings) -> Settings:
+    """Turns off whatever of a preset would overrule a value of the user's."""
+    implied, returns = {}, config.returns
+    asks_for_a_switch = "returns.late_from_updates" in given
+    switches = returns.n_step > (returns.late_n_step or returns.n_step)
+    if "returns.n_step" in given and switches and not asks_for_a_switch:
+        implied["returns.late_n_step"] = "off"
+    if "learner.double" in given and config.learner.double:
+        implied["learner.munchausen_alpha"] = "off"
+    return implied
+
+
+def _for_any_reward(config: Config, given: Settings) -> Settings:
+    """Presets are made for Atari's rewards of ±1."""
+    if config.env.is_atari and config.returns.clip_rewards:
+        return {}
+    if config.network.head != "categorical":
+        return {"network.normalize_rewards": True}
+    if "network.value_range" in given:  # It is in the game's own units.
+        return {}
+    horizon = 1 / max(1 - config.returns.gamma, 1 / config.env.max_episode_frames)
+    largest = round(_LARGEST_RETURN_IN_HORIZONS * horizon)
+    return {
+        "network.normalize_rewards": True,
+        "network.value_range": (-largest, largest),
+        "network.atom_spacing": "log",
+    }
+
+
+def _as_the_first_policy(config: Config) -> Settings:
+    """Its weights only fit a network that scales its inputs and values as it did."""
+    if not (config.learner.init_from and Path(config.learner.init_from).is_file()):
+        return {}
+    info = read_info(Path(config.learner.init_from))
+    keys = "normalize_inputs", "normalize_rewards", "atom_spacing", "value_range"
+    kept = {f"network.{key}": getattr(info.network, key) for key in keys}
+    return kept | {"env.structured": info.env.structured and not config.env.is_atari}
+
+
+def without_effect(config: Config, given: Settings) -> list[str]:
+    """A sentence for each setting that was given, and that another makes pointless."""
+    network, learner = config.network, config.learner
+    reasons = {
+        "network.atoms": network.head == "scalar" and "network.head is scalar",
+        "network.value_range": network.head != "categorical" and "the head is not categorical",
+        "learner.loss": (learner.custom_loss and "learner.custom_loss replaces it")
+        or (network.head == "categorical" and "a categorical head has a loss of its own"),
+        "learner.double": (learner.custom_loss and "learner.custom_loss replaces it")
+        or (learner.munchausen_alpha is not None and "Munchausen targets replace it"),
+        "learner.munchausen_tau": learner.munchausen_alpha is None and "munchausen_alpha is off",
+        "learner.decay_to": not learner.decay_updates and "learner.decay_updates is off",
+        "replay.beta": not config.replay.alpha and "replay.alpha is 0",
+        "returns.late_n_step": (config.returns.late_n_step or 0) >= config.returns.n_step
+        and "returns.n_step is no larger",
+    }
+    return [f"{name} has no effect, since {reasons[name]}." for name in given if reasons.get(name)]

@@ -1,0 +1,90 @@
+"""Checks all that a run depends on, before anything is started or written."""
+
+from apex_actors.trial import Trial, try_game
+from apex_core.config import PICTURE_KINDS, Config
+from apex_core.errors import UsageError
+from apex_core.experience.chunks import MAX_RAW_BYTES
+from apex_core.experience.frames import FrameLayout
+from apex_core.experience.spec import SMALLEST_SCREEN, GameSpec
+from apex_core.weights.policy_file import read_info
+from apex_dqn.config.implied import without_effect
+from apex_dqn.config.request import Request
+from apex_dqn.preflight import first_weights, resources, user_code
+from apex_dqn.run import wandb_log
+from apex_dqn.run.folder import RunFolder
+
+
+def check(config: Config, folder: RunFolder) -> Trial:
+    trial, settings, checkpoints = try_game(config.env), config.placement, folder.checkpoints
+    spec = trial.spec
+    _check_instances(config, trial)
+    _check_same_game(folder, spec)
+    _check_network(config, trial)
+    _check_chunk_size(config, spec)
+    user_code.check(config, spec)
+    if settings.wandb:
+        wandb_log.check_installed()
+    if config.learner.init_from and not checkpoints.exists():
+        first_weights.check(config, spec)
+    if settings.device == "cuda" and not settings.ray:
+        from apex_core.nn.devices import choose_device
+
+        choose_device("cuda")
+    resources.check_memory(config, spec)
+    if not (settings.inline or settings.ray):
+        resources.check_shared_memory()
+    if shortage := resources.disk_shortage(config, spec, checkpoints):
+        raise UsageError(shortage)
+    return trial
+
+
+def warnings(config: Config, request: Request, trial: Trial) -> list[str]:
+    stateful = [
+        f"The wrapper {name} keeps statistics of its own. Each game has its own copy, and none is "
+        "saved with the policy, so evaluations and resumes see other values than training did. "
+        "Remove it: inputs and rewards are normalised here already."
+        for name in trial.stateful_wrappers
+    ]
+    return stateful + ([] if request.is_record else without_effect(config, request.given))
+
+
+def _check_instances(config: Config, trial: Trial) -> None:
+    games, for_evaluation = config.env.games, config.eval.episodes * config.placement.evaluate
+    if trial.only_one and games + for_evaluation > 1:
+        raise UsageError(
+            f"{trial.only_one}. A run plays {games} at once (env.games), and evaluates on "
+            f"{for_evaluation} more. To have just one, pass --set env.games=1 --no-eval, and "
+            "score the run with `apex eval` afterwards"
+        )
+
+
+def _check_same_game(folder: RunFolder, spec: GameSpec) -> None:
+    try:
+        stored = read_info(folder.policy).spec
+    except UsageError:  # A resume needs no policy file.
+        return
+    if stored != spec:
+        raise UsageError(
+            f"the game has changed since {folder.path} was trained; choose another --run-dir. "
+            f"Then: {stored.describe()} Now: {spec.describe()}"
+        )
+
+
+def _check_network(config: Config, trial: Trial) -> None:
+    kind, game, pictures = config.network.kind, config.env.game, trial.spec.observation.pictures
+    if kind in PICTURE_KINDS and not pictures:
+        raise UsageError(f"network.kind = {kind} needs pictures, which {game} does not give")
+    if kind == "nature" and any(min(picture.sides) < SMALLEST_SCREEN for picture in pictures):
+        raise UsageError(f"network.kind = nature needs sides of {SMALLEST_SCREEN} pixels; try grid")
+    if kind == "table" and not trial.has_numbered_states:
+        raise UsageError(f"network.kind = table needs Discrete observations, which {game} lacks")
+
+
+def _check_chunk_size(config: Config, spec: GameSpec) -> None:
+    stored = FrameLayout(spec).stored
+    frames = config.actor.chunk_steps + config.returns.n_step + stored.stack
+    if frames * stored.frame_bytes > MAX_RAW_BYTES:
+        raise UsageError(
+            f"a chunk of {frames} frames of {stored.frame_bytes:,} bytes is over "
+            f"{MAX_RAW_BYTES:,} bytes; lower actor.chunk_steps or returns.n_step"
+        )

@@ -1,0 +1,194 @@
+"""Builds each role from the settings. The roles themselves know nothing of where they run."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from apex_actors.actor import Actor
+from apex_actors.catalog import make_games
+from apex_actors.cutter import ChunkCutter
+from apex_actors.evaluation import evaluation_games
+from apex_actors.evaluator import Evaluator
+from apex_actors.exploration import LadderExploration
+from apex_actors.games import Heartbeat, no_heartbeat
+from apex_actors.stacks import FrameStacks
+from apex_core import seeds
+from apex_core.config import Config
+from apex_core.experience import codec
+from apex_core.experience.frames import FrameLayout
+from apex_core.experience.priorities import PriorityRule, absolute_error, checked
+from apex_core.nn import noise
+from apex_core.nn.devices import choose_device, uses_bf16
+from apex_core.nn.losses import PENALTIES, Loss, QLearningLoss
+from apex_core.nn.networks import QNetwork
+from apex_core.nn.novelty import NoveltyBonus
+from apex_core.nn.policy import Policy
+from apex_core.nn.targets import Munchausen, TargetRule, double_q, max_q
+from apex_core.replay.client import ShardClient
+from apex_core.replay.writer import ChunkWriter
+from apex_core.seeds import Stream
+from apex_core.system.executors import ImmediateExecutor
+from apex_core.user import plugins
+from apex_core.weights.store import WeightStore
+from apex_dqn.preflight import first_weights
+from apex_dqn.preflight.placement import Placement, prefetch
+from apex_dqn.runtime.messages import Launch, LearnerStart
+from apex_learner.cuda_trainer import CudaTrainer
+from apex_learner.feed import Feed, allocate
+from apex_learner.learner import Learner
+from apex_learner.limiter import RateLimiter
+from apex_learner.pace import Pace
+from apex_learner.publisher import Publisher
+from apex_learner.sampler import annealed_beta
+from apex_learner.trainer import Trainer
+
+_INSERT_RETRY_S = 0.03
+_SHORTEST_PUBLISH_PERIOD_S = 0.1
+
+
+@dataclass(frozen=True)
+class Assembly:
+    launch: Launch
+    placement: Placement
+    shards: Sequence[ShardClient]
+    weight_store: WeightStore
+    heartbeat: Heartbeat = no_heartbeat
+    open_games: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # To be closed.
+
+    def actor(self, index: int) -> Actor:
+        launch, config = self.launch, self.launch.config
+        # Dealt like cards, so that every actor has rungs from all over the ladder.
+        slots = range(index, config.env.games, self.placement.actors)
+        games = make_games(config.env, len(slots), None, launch.spec.masked, self.heartbeat)
+        self.open_games.callback(games.close)
+        first_frames = games.reset(seeds.game_seeds(config.seed, launch.incarnation, slots))
+        random = seeds.generator(config.seed, Stream.EXPLORATION, launch.incarnation, index)
+        sending = self._executor(len(self.shards)), self._delay(_INSERT_RETRY_S)
+        # To compile in a step would look like a stall.
+        codec.encode(np.zeros((1, 1), np.uint8), launch.spec.observation.row_bytes)
+        policy = Policy(launch.policy_info, config.placement.precision)
+        noise_seed = self._noise_seed(launch.incarnation, index)
+        noise.turn_on(policy.network, torch.Generator().manual_seed(noise_seed))
+        return Actor(
+            games,
+            FrameStacks(launch.spec, first_frames),
+            policy,
+            LadderExploration(config.actor, config.env.games, slots, launch.steps, random),
+            ChunkCutter(
+                launch.chunk_spec,
+                config.actor.chunk_steps,
+                config.returns,
+                self._priority_rule(),
+                first_frames,
+            ),
+            ChunkWriter(self.shards, index, launch.incarnation, *sending),
+            self.weight_store,
+            config.actor.sync_period_steps,
+            self._executor(1),
+        )
+
+    def evaluator(self) -> Evaluator:
+        launch, config = self.launch, self.launch.config
+        games = evaluation_games(launch.policy_info, config.eval.episodes, None, self.heartbeat)
+        return Evaluator(
+            self.open_games.enter_context(games),
+            Policy(launch.policy_info, config.placement.precision),
+            self.weight_store,
+            seeds.generator(config.seed, Stream.EVALUATOR, launch.incarnation),
+            math.inf if config.budget.until_score is None else config.budget.until_score,
+        )
+
+    def learner(self, start: LearnerStart) -> Learner:
+        launch, config = self.launch, self.launch.config
+        device = choose_device(config.placement.device)
+        feed = self.feed(on_gpu=device.type == "cuda")
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config.seed)
+            bf16 = uses_bf16(config.placement.precision, device)
+            network = QNetwork(launch.spec, config.network, bf16)
+            loss = self._loss()
+        if start.policy is not None:
+            first_weights.load(network, start.policy, config.env, launch.spec)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(self._noise_seed(launch.incarnation))
+            capture = captures_graph(config)
+            trainer: Trainer = CudaTrainer(network, loss, config.learner, feed.buffers[0], capture)
+        else:
+            trainer = Trainer(network, loss, config.learner, self._noise_seed())
+        if start.state is not None:
+            trainer.load(start.state)
+
+        publisher = Publisher(
+            trainer,
+            self.weight_store,
+            launch.policy_info,
+            launch.incarnation,
+            config.learner.publish_period_updates,
+            self._delay(_SHORTEST_PUBLISH_PERIOD_S),
+            math.inf if config.placement.inline else 1e6 * config.placement.broadcast_mb_per_s,
+            self._executor(1),
+        )
+        return Learner(feed, trainer, publisher, Pace(config.learner.max_updates_per_s))
+
+    def feed(self, on_gpu: bool) -> Feed:
+        launch, config = self.launch, self.launch.config
+        buffers = prefetch(config, on_gpu)
+        shape = config.learner.fetch_batches, config.learner.batch_size
+        ratio = config.replay.samples_per_insert
+        # Room for the fetches under way and one more.
+        slack = math.ceil((buffers + 1) * math.prod(shape) / (ratio or 1))
+        feed = Feed(
+            self.shards,
+            RateLimiter(ratio, config.replay.learning_starts_steps, slack),
+            FrameLayout(launch.spec),
+            [allocate(launch.spec, *shape, pinned=on_gpu) for _ in range(buffers)],
+            config.returns,
+            functools.partial(annealed_beta, config.replay.beta, config.replay.beta_anneal_updates),
+            self._priority_rule(),
+            self._executor(2 * buffers),
+            self._executor(buffers * len(self.shards)),
+            seeds.generator(config.seed, Stream.SAMPLER, launch.incarnation),
+        )
+        feed.expect_writers(self.placement.actors)
+        return feed
+
+    def _loss(self) -> Loss:
+        learner = self.launch.config.learner
+        rule: TargetRule = double_q if learner.double else max_q
+        if learner.munchausen_alpha is not None:
+            rule = Munchausen(learner.munchausen_alpha, learner.munchausen_tau)
+        loss: Loss = QLearningLoss(PENALTIES[learner.loss], rule)
+        if learner.custom_loss:
+            loss = plugins.bind(learner.custom_loss, learner.loss_args)
+        if learner.novelty_scale:
+            loss = NoveltyBonus(loss, self.launch.spec.observation, learner.novelty_scale)
+        return loss
+
+    def _noise_seed(self, *keys: int) -> int:
+        return int(seeds.generator(self.launch.config.seed, Stream.NOISE, *keys).integers(2**62))
+
+    def _priority_rule(self) -> PriorityRule:
+        replay = self.launch.config.replay
+        if path := replay.priority_rule:
+            return checked(plugins.bind(path, replay.priority_args), path)
+        return absolute_error
+
+    def _executor(self, threads: int) -> Executor:
+        inline = self.launch.config.placement.inline
+        return ImmediateExecutor() if inline else ThreadPoolExecutor(threads)
+
+    def _delay(self, seconds: float) -> float:
+        """No clock may steer an inline run."""
+        return 0 if self.launch.config.placement.inline else seconds
+
+
+def captures_graph(config: Config) -> bool:
+    parts = filter(None, (config.network.torso, config.learner.custom_loss))
+    return all(map(plugins.is_graph_safe, parts))

@@ -1,0 +1,146 @@
+"""What the launcher and the roles say to each other, wherever the roles run."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from apex_actors.episodes import Episode, Evaluated, EvaluationProgress
+from apex_core.config import Config
+from apex_core.experience.chunks import ChunkSpec
+from apex_core.experience.frames import FrameLayout
+from apex_core.experience.spec import GameSpec
+from apex_core.replay.client import ShardClient
+from apex_core.user.scalars import Totals
+from apex_core.weights.policy_file import PolicyInfo
+from apex_core.weights.store import WeightStore
+from apex_dqn.preflight.access import Access
+from apex_dqn.preflight.placement import Placement
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One start of a run's roles, or of one role that replaces another."""
+
+    config: Config
+    spec: GameSpec
+    run_id: str
+    incarnation: int
+    steps: int  # Played before this start.
+    access: Access
+    slowest_call_s: float = 0  # Of the game's, in its trial.
+    objects: dict[str, Any] = field(default_factory=dict)  # That no other process could import.
+    # Copies of a run folder have the same id, and must not meet in one Redis.
+    nonce: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    @property
+    def chunk_spec(self) -> ChunkSpec:
+        return ChunkSpec(
+            observation=FrameLayout(self.spec).stored,
+            n_step=self.config.returns.n_step,
+            actions=self.spec.actions,
+        )
+
+    @property
+    def policy_info(self) -> PolicyInfo:
+        config = self.config
+        return PolicyInfo(
+            env=config.env,
+            spec=self.spec,
+            network=config.network,
+            returns=config.returns,
+            eval_epsilon=config.eval.epsilon,
+        )
+
+
+class LearnerStart(NamedTuple):
+    """A checkpoint's learner file, or else a policy file to take weights from, or neither."""
+
+    state: bytes | None = None
+    policy: bytes | None = None
+
+
+class SavedLearner(NamedTuple):
+    state: bytes  # The learner's file for a checkpoint.
+    policy: bytes
+
+
+class Recovery(NamedTuple):
+    """What a role is started from when it replaces another."""
+
+    next_launch: Callable[[], Launch]
+    learner_start: Callable[[], LearnerStart]
+
+
+class Orders(NamedTuple):
+    frames: int
+    steps_left: float  # For all actors together.
+    evaluate_now: bool  # Lifts the evaluator's limit on CPU time.
+
+
+class ActorReport(NamedTuple):
+    steps: int  # Since its last report.
+    episodes: list[Episode]
+    weights_update: int | None
+    scalars: Totals
+
+
+class LearnerReport(NamedTuple):
+    incarnation: int = 0
+    first_update: int = 0  # Its count when it started.
+    updates: int = 0
+    loss: float | None = None
+    q_value: float | None = None
+    warming_up: bool = True
+    waited_for_actors_s: float = 0  # Both in this incarnation.
+    waited_for_replay_s: float = 0
+    publish_failure: str | None = None
+    scalars: Totals = {}  # noqa: RUF012
+
+
+class EvaluatorReport(NamedTuple):
+    results: list[Evaluated]
+    progress: EvaluationProgress | None
+    scalars: Totals
+
+
+Report = ActorReport | LearnerReport | EvaluatorReport
+
+
+class Role(NamedTuple):
+    role: str
+    index: int  # type: ignore[assignment]
+    host: str
+    pid: int | None  # Unknown for a replay server that the user started.
+    restarts: int = 0
+    working: bool = True  # False while it starts, or is being replaced.
+
+
+class Cluster(Protocol):
+    """The roles work only when told to, and a little at a time."""
+
+    placement: Placement
+    shards: list[ShardClient]
+    weight_store: WeightStore
+
+    @property
+    def roles(self) -> list[Role]: ...
+
+    @property
+    def has_learner(self) -> bool:
+        """False while it is being replaced."""
+
+    def start_roles(self, learner: LearnerStart) -> str:
+        """Returns a description of the learner's network and device."""
+
+    def resize(self, actors: int | None) -> None:
+        """None follows the CPUs. Raises UsageError if it cannot be done."""
+
+    def advance(self, orders: Orders) -> list[Report]:
+        """Keep every role busy. Returns within about a second."""
+
+    def pause(self, finish: bool) -> list[Report]:
+        """Wait for the learner's turn to end. With `finish`, actors send all they have and stop."""
+
+    def save_learner(self, frames: int) -> SavedLearner | None:
+        """None if the learner is down."""

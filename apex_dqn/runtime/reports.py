@@ -1,0 +1,62 @@
+"""Collects from each role what the launcher wants to know."""
+
+import torch
+
+from apex_actors.actor import Actor
+from apex_actors.evaluator import Evaluator
+from apex_core.config import NetworkConfig
+from apex_core.experience.spec import ObservationSpec
+from apex_core.user import scalars
+from apex_dqn.runtime.messages import ActorReport, EvaluatorReport, LearnerReport, SavedLearner
+from apex_learner.learner import Learner
+
+
+def from_actor(actor: Actor) -> ActorReport:
+    episodes, actor.episodes = actor.episodes, []
+    steps, actor.reported_steps = actor.steps - actor.reported_steps, actor.steps
+    return ActorReport(
+        steps, episodes, actor.version.update if actor.steps else None, scalars.collect()
+    )
+
+
+def from_evaluator(evaluator: Evaluator) -> EvaluatorReport:
+    results, evaluator.results = evaluator.results, []
+    return EvaluatorReport(results, evaluator.progress, scalars.collect())
+
+
+def from_learner(learner: Learner, waited_for_actors_s: float) -> LearnerReport:
+    return LearnerReport(
+        learner.publisher.incarnation,
+        learner.first_update,
+        learner.trainer.updates,
+        learner.loss,
+        learner.q_value,
+        learner.feed.limiter.warming_up,
+        waited_for_actors_s,
+        learner.feed.waited_s,
+        learner.publisher.failure,
+        scalars.collect(),
+    )
+
+
+def save(learner: Learner, frames: int) -> SavedLearner:
+    return SavedLearner(learner.trainer.save(), learner.publisher.policy_file(frames))
+
+
+def describe_learner(learner: Learner) -> str:
+    network, info = learner.trainer.online, learner.publisher.info
+    weights = sum(parameter.numel() for parameter in network.torso.parameters())
+    on_gpu = next(network.parameters()).is_cuda
+    device = f"cuda ({torch.cuda.get_device_name()})" if on_gpu else "cpu"
+    return (
+        f"Torso: {_torso_name(info.network, info.spec.observation)}, with {weights:,} weights.\n"
+        f"Learner: {device}, {'bf16' if network.bf16 else 'fp32'}."
+    )
+
+
+def _torso_name(config: NetworkConfig, observation: ObservationSpec) -> str:
+    if config.torso or config.kind_for(observation) != "parts":
+        kind = config.torso or config.kind_for(observation)
+        return f"{kind} (convolutional)" if kind in ("grid", "nature", "impala") else kind
+    names = [_torso_name(config, picture) for picture in observation.pictures]
+    return " + ".join(names + ["mlp"] * (len(names) < len(observation.parts)))

@@ -1,0 +1,1 @@
+"""Published baselines, intervals, and how scores are printed."""

@@ -1,0 +1,189 @@
+"""`train`: the control plane of a run, from the settings to the final evaluation."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from apex_actors.trial import Trial
+from apex_core.config import Config
+from apex_core.errors import RunError, UsageError, describe, users_line
+from apex_core.replay.protocol import ReplayError
+from apex_core.system.files import write_json
+from apex_core.system.memory import in_units
+from apex_core.system.signals import Stop, StopRequested, stop_on_signals
+from apex_dqn.config.request import Game, Request
+from apex_dqn.preflight import access, checks, resources, user_code
+from apex_dqn.preflight.access import Access
+from apex_dqn.run import status
+from apex_dqn.run.checkpoints import Checkpoint, Checkpoints
+from apex_dqn.run.folder import RunFolder
+from apex_dqn.run.records import Row
+from apex_dqn.run.resuming import find_run
+from apex_dqn.runtime.messages import Launch, Role
+from apex_dqn.scores.text import score_text
+from apex_dqn.training.display import Show, display
+from apex_dqn.training.progress import Counters, Progress
+from apex_dqn.training.supervisor import Supervisor
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run_dir: Path
+    state: str  # finished, interrupted or preempted
+    frames: int
+    score: float | None  # Of the final evaluation.
+
+
+def train(
+    game: Game | None = None,
+    *,
+    config: Config | str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    run_dir: str | Path | None = None,
+    fresh_replay: bool = False,
+    quiet: bool = False,
+    **flags: Any,
+) -> TrainResult:
+    """Train on a game, or resume, as `apex train` does.
+
+    `game` is a name, or a class or function that makes a Gymnasium environment.
+    `config` is a `Config` or a TOML file. `settings` overrides it: `{"env.games": 64}`.
+    The other keywords are the command's flags: `preset`, `seed`, `protocol`, `frames`, `minutes`,
+    `until_score`, `actors`, `shards`, `samples_per_insert`, `device`, `redis`, `ray`, `replay`,
+    `inline`, `init_from`, `wandb`, `fresh_replay`, and `evaluate=False` for `--no-eval`.
+
+    Raises UsageError for bad input, and RunError if the run fails.
+    """
+    began = time.monotonic()
+    request = Request.of_arguments(game, config, settings, flags)
+    folder, resolved = find_run(request, run_dir)
+    trial = checks.check(resolved, folder)
+    keys = access.gather(resolved.placement)
+    with (
+        stop_on_signals() as stop,
+        folder.claim(resolved),
+        display(folder.train_log, quiet) as show,
+    ):
+        for warning in checks.warnings(resolved, request, trial):
+            _log.warning(warning)
+        return _Run(resolved, trial, keys, folder, fresh_replay, stop, show, began).run()
+
+
+@dataclass
+class _Run:
+    config: Config
+    trial: Trial
+    access: Access
+    folder: RunFolder
+    fresh_replay: bool
+    stop: Stop
+    show: Show
+    began: float
+
+    _row: Row = field(default_factory=dict)
+
+    def run(self) -> TrainResult:
+        device = self.config.placement.device  # What `auto` finds is told when the learner starts.
+        _log.info(
+            f"{'' if device == 'auto' else f'Device: {device}. '}Run folder: {self.folder.path}"
+        )
+        _log.info(self.trial.spec.describe())
+        supervisor, score = self._prepare(), None
+        try:
+            if supervisor:
+                self._set_state("starting")
+                supervisor.run()
+            self.stop.check()
+            score = self._final_evaluation() if self.config.placement.evaluate else None
+        except StopRequested:
+            _log.info("Stopped. The same command resumes the run.")
+        except Exception as error:
+            _log.debug("The run failed.", exc_info=True)
+            with contextlib.suppress(RunError):  # The disk may be full.
+                self._set_state("failed")
+            if not isinstance(error, RunError | UsageError) and users_line(error):
+                raise RunError(describe(error)) from error
+            if isinstance(error, ReplayError | OSError):
+                raise RunError(str(error)) from error
+            raise
+        state = self.stop.state or "finished"
+        self._set_state(state)
+        return TrainResult(self.folder.path, state, self._row["frames"], score)
+
+    def _prepare(self) -> Supervisor | None:
+        """None if there is no training left to do."""
+        checkpoints = Checkpoints(self.folder.checkpoints)
+        checkpoint = checkpoints.resume()
+        start = Counters.model_validate(checkpoint.manifest.metrics if checkpoint else {})
+        progress = Progress(self.config, self.trial.spec.frames_per_step, start, self.began)
+        self._row = checkpoint.manifest.metrics if checkpoint else progress.first_metrics()
+        if checkpoint and progress.budget_reached:
+            _log.info("This run has reached its budget. A larger one would resume it.")
+            return None
+        is_fresh = bool(checkpoint and checkpoint.lost_snapshot)
+        if checkpoint:
+            self._check_replay(checkpoint)
+            how = ", with a fresh replay" if is_fresh else ""
+            _log.info(f"Resuming at {progress.frames:,} frames{how}.")
+        run_id, incarnation = self.folder.note_start(progress.frames, is_fresh)
+        launch = Launch(
+            self.config,
+            self.trial.spec,
+            run_id,
+            incarnation,
+            start.steps,
+            self.access,
+            self.trial.slowest_call_s,
+            user_code.objects_to_send(self.config),
+        )
+        sizes = checkpoint.manifest.record_sizes if checkpoint else {}
+        return Supervisor(
+            launch, self.folder, checkpoints, sizes, progress, self.stop, self._announce
+        )
+
+    def _check_replay(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.lost_snapshot:
+            if not self.fresh_replay:
+                raise UsageError(
+                    f"the replay snapshot {checkpoint.lost_snapshot} is missing or damaged; "
+                    "restore it, or pass --fresh-replay to go on from an empty replay"
+                )
+        elif not self.config.placement.replay_memory_gb:
+            saved = checkpoint.manifest.metrics["replay_bytes"]
+            budget = resources.replay_budget(self.config, self.trial.spec)
+            if budget and saved > budget:
+                raise UsageError(
+                    f"the saved replay needs {in_units(saved)} of memory, and its budget here is "
+                    f"{in_units(budget)}; set placement.replay_memory_gb"
+                )
+
+    def _final_evaluation(self) -> float:
+        if (mean := self.folder.final_score()) is None:
+            from apex_dqn.policy.playing import Series
+            from apex_dqn.policy.scoring import load_policy, score_policy
+
+            self._set_state("evaluating")
+            episodes = self.config.eval.final_episodes
+            _log.info(f"Evaluating the policy on {episodes} new games.")
+            policy = load_policy(self.folder.policy, allow_import=True)
+            cpus = 1 if self.trial.only_one else self.config.placement.cpus
+            series = Series(episodes=episodes, seed=self.config.seed, most_cpus=cpus)
+            scores = score_policy(policy, series, _log.info, self.stop.check)
+            write_json(self.folder.final_eval, asdict(scores))
+            mean = scores.mean
+        _log.info(f"Final score: {score_text(mean)}. Policy: {self.folder.policy}")
+        return mean
+
+    def _announce(self, row: Row, roles: list[Role]) -> None:
+        self._row = row
+        self._set_state("running", roles)
+        self.show(row)
+
+    def _set_state(self, state: str, roles: list[Role] | None = None) -> None:
+        status.write(self.folder, self._row, state, [role._asdict() for role in roles or []])

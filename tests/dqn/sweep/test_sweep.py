@@ -1,0 +1,126 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from apex_core.errors import UsageError
+from apex_dqn.analysis.runs import read_runs
+from apex_dqn.config.request import resolve
+from apex_dqn.run import status
+from apex_dqn.sweep.capacity import Capacity
+from apex_dqn.sweep.plan import read_plan
+from tests.processes import ENVIRONMENT, MATCH, apex, output_of
+from tests.support import TINY, wait_until
+
+ROOT = Path(__file__).parents[3]
+
+
+def plan(tmp_path, text):
+    (file := tmp_path / "my swéep.toml").write_bytes(text.encode())
+    return read_plan(file, tmp_path, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("atari5", 15),
+        ("actor_count", 30),
+        ("replay_size", 25),
+        ("small", 4),
+        ("six_games", 6),
+        ("pong_ablation", 5),
+        ("new_parts", 4),
+    ],
+)
+def test_the_sweeps_that_are_shipped(name, count):
+    runs = read_plan(ROOT / "experiments" / f"{name}.toml", Path("out"), {})
+    assert len({run.folder for run in runs}) == count
+
+
+def test_a_file_saved_on_windows_and_typed_loosely_gives_the_same_runs(tmp_path):
+    clean = 'games = ["atari5"]\n[settings]\npreset = "apex"\n[grid]\nreplay.capacity = [1000000]\n'
+    loose = "games = ['Atari5', 'QBert']\nsettings.preset = 'Apex'\ngrid.'replay.capacity' = ['1M']"
+    assert plan(tmp_path, "\ufeff" + loose.replace("\n", "\r\n")) == plan(tmp_path, clean)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("game = 'pong'", "unknown key 'game'; did you mean 'games'"),
+        ("games = 'pnog'", "did you mean 'pong'"),
+        ("games = 'pong'\nseeds = 3", "seeds: input should be a valid list"),
+        ("games = 'pong'\npreset = 'apex'", "belongs under .settings."),
+        ("games = 'pong'\ngrid.returns.n_step = 3", "grid.returns.n_step must be a list"),
+        ("games = 'pong'\ngrid.returns.n_step = [3, 0]", "returns.n_step = 0"),
+        ("games = 'pong'\ngrid.seed = [3, 0]", "comes from the lists"),
+        (f"games = 'atari57'\nseeds = {list(range(999))}", "56,943 runs"),
+    ],
+)
+def test_a_mistake_names_the_file_the_key_and_the_cause(tmp_path, text, message):
+    with pytest.raises(UsageError, match=f"my swéep.toml: .*{message}"):
+        plan(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("free", "settings", "waiting", "cpus"),
+    [
+        ((2, 1e12, []), {"placement.inline": True}, 9, [1, 1]),
+        ((2, 1e12, []), {}, 9, [2]),
+        ((1, 1e12, []), {}, 9, [2]),
+        ((32, 1e12, []), {}, 2, [16, 16]),
+        ((32, 1e12, ["0", "1"]), {}, 9, [16, 16]),
+        ((32, 1e12, []), {"placement.actors": 15}, 9, [16, 16]),
+        ((8, 1e9, []), {}, 9, [8]),
+        ((2, 1e9, [], 3), {}, 9, [2, 2, 2]),
+    ],
+)
+def test_as_many_runs_start_as_fit(free, settings, waiting, cpus):
+    free, config = Capacity(*free), resolve("pong", None, settings)
+    shares = list(filter(None, (free.take(config, left) for left in range(waiting, 0, -1))))
+    assert [share.cpus for share in shares] == cpus
+    assert {share.gpu for share in shares} == (set(free.gpus) or {None})
+
+
+def write_sweep(folder, games, frames):
+    settings = TINY | {"placement.inline": True, "budget.frames": frames}
+    (folder / "s.toml").write_text(tomli_w.dumps({"games": games, "settings": settings}))
+    return folder / "s.toml", f"--out={folder}/out"
+
+
+def test_failures_stop_no_other_run_and_finished_ones_are_skipped(tmp_path):
+    games = ["tests.toy_envs:Breaks-nan-v0", "Pendulum-v1", MATCH]
+    arguments = write_sweep(tmp_path, games, 600)
+    printed = output_of(apex("sweep", *arguments), exit_code=1)
+    assert "DQN needs discrete actions" in printed
+    assert "Failed: 2 of 3." in printed
+    runs, left_out = read_runs([tmp_path / "out"])
+    assert [run.state for run in runs] == ["finished"]
+    assert ["not finite" in each.reason for each in left_out] == [True, False]
+
+    assert "of which 1 have finished" in output_of(apex("sweep", *arguments, "--index=2"))
+    listed = output_of(apex("sweep", *arguments, "--dry-run", "--set=budget.frames=900"))
+    assert [line[:16].strip()[5:] for line in listed.splitlines()] == ["failed", "new", "to extend"]
+
+
+def test_a_slurm_array_task_requeues_and_resumes_its_own_run(tmp_path):
+    (tmp_path / "scontrol").write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/asked')
+    (tmp_path / "scontrol").chmod(0o755)
+    job = ENVIRONMENT | {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1"}
+    job["PATH"] = f"{tmp_path}:{Path(sys.executable).parent}:{job['PATH']}"
+    script, games = ROOT / "deploy" / "sweep.sbatch", ["CartPole-v1", MATCH]
+    with subprocess.Popen([script, *write_sweep(tmp_path, games, "off")], env=job) as task:
+        try:
+            (file,) = wait_until(lambda: list(tmp_path.glob("out/*Match*/episodes.jsonl")))
+            wait_until(file.read_text)
+        finally:
+            task.send_signal(signal.SIGUSR1)
+    assert (task.returncode, (tmp_path / "asked").read_text()) == (75, "requeue 7_1\n")
+
+    frames = status.read(file.parent)["frames"]
+    subprocess.run([script, *write_sweep(tmp_path, games, frames + 400)], env=job, check=True)
+    assert f"Resuming at {frames:,}" in (file.parent / "logs" / "train.log").read_text()
+    assert status.read(file.parent)["state"] == "finished"
+    assert not list(tmp_path.glob("out/Cart*"))
