@@ -3,32 +3,53 @@
 import math
 from fractions import Fraction
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
-from PIL import GifImagePlugin, Image
 
 from apex_core.arrays import Array
 from apex_core.errors import UsageError
 
-_UNCHANGED = 255  # The palette's transparent colour.
+
+class _Format(NamedTuple):
+    container: str
+    codec: str
+    options: dict[str, str]
+    pixels: str
+    side_multiple: int  # H.264 needs even sides.
+    most_frames_per_s: int  # Viewers slow a faster GIF down.
 
 
-class _Mp4:
-    most_frames_per_s = 240
+_FORMATS = {
+    ".mp4": _Format("mp4", "h264", {"preset": "veryfast"}, "yuv420p", 2, 240),
+    ".gif": _Format("gif", "gif", {}, "pal8", 1, 25),
+}
 
-    def __init__(self, file: BinaryIO, frames_per_s: float) -> None:
-        self._container = av.open(file, "w", format="mp4")
+
+class _Encoder:
+    def __init__(self, file: BinaryIO, kind: _Format, frames_per_s: float) -> None:
         rate = Fraction(frames_per_s).limit_denominator(100)
-        self._stream = self._container.add_stream("h264", rate, {"preset": "veryfast"})
-        self._stream.pix_fmt = "yuv420p"
+        self._kind, self._frames, self._frame_s = kind, 0, 1 / rate
+        self._container = av.open(file, "w", format=kind.container)
+        stream = self._container.add_stream(kind.codec, rate, dict(kind.options))
+        assert isinstance(stream, av.VideoStream)
+        stream.pix_fmt = kind.pixels
+        self._stream = stream
+        self._palettes: av.filter.Graph | None = None
 
     def add(self, picture: Array) -> None:
-        height, width = (side - side % 2 for side in picture.shape[:2])  # H.264 needs even sides.
-        if not self._stream.codec_context.is_open:
+        height, width = (side - side % self._kind.side_multiple for side in picture.shape[:2])
+        if not self._frames:
             self._stream.width, self._stream.height = width, height
+            if self._kind.pixels == "pal8":
+                self._palettes = _palette_filters(width, height, self._frame_s)
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture[:height, :width]), "rgb24")
+        frame.pts, frame.time_base = self._frames, self._frame_s
+        self._frames += 1
+        if self._palettes:
+            self._palettes.vpush(frame.reformat(self._stream.width, self._stream.height))
+            frame = self._palettes.vpull()
         self._container.mux(self._stream.encode(frame))
 
     def finish(self) -> None:
@@ -36,32 +57,17 @@ class _Mp4:
         self._container.close()
 
 
-class _Gif:
-    most_frames_per_s = 25  # Viewers slow faster ones down.
-
-    def __init__(self, file: BinaryIO, frames_per_s: float) -> None:
-        self._file, self._milliseconds = file, round(1000 / frames_per_s, -1)
-        self._last: Image.Image | None = None
-
-    def add(self, picture: Array) -> None:
-        image = Image.fromarray(picture)
-        indexed = image.quantize(_UNCHANGED, Image.Quantize.FASTOCTREE)
-        indexed.putpalette(bytes(indexed.getpalette() or []).ljust(3 * 256, b"\0"))
-        if self._last is None:
-            self._file.writelines(GifImagePlugin.getheader(indexed, info={"loop": 0})[0])
-        else:
-            red, green, blue = np.moveaxis(picture == np.asarray(self._last), -1, 0)
-            indexed.paste(_UNCHANGED, mask=Image.fromarray(red & green & blue))
-        self._last = image
-        options = {"transparency": _UNCHANGED, "disposal": 1, "include_color_table": True}
-        parts = GifImagePlugin.getdata(indexed, (0, 0), duration=self._milliseconds, **options)
-        self._file.writelines(parts)
-
-    def finish(self) -> None:
-        self._file.write(b";")
-
-
-_FORMATS: dict[str, type[_Mp4 | _Gif]] = {".mp4": _Mp4, ".gif": _Gif}
+def _palette_filters(width: int, height: int, frame_s: Fraction) -> av.filter.Graph:
+    """Give each frame its own palette. One for the whole film would hold all of it in memory."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(None, width, height, av.VideoFormat("rgb24"), time_base=frame_s)
+    split, choose = graph.add("split"), graph.add("palettegen", stats_mode="single")
+    apply = graph.add("paletteuse", new="1", dither="none")
+    graph.link_nodes(source, split, apply, graph.add("buffersink"))
+    split.link_to(choose, output_idx=1)
+    choose.link_to(apply, input_idx=1)
+    graph.configure()
+    return graph
 
 
 def check_name(path: Path) -> None:
@@ -70,26 +76,26 @@ def check_name(path: Path) -> None:
 
 
 class Video:
-    """The file takes its name at `keep`. Until then, an older one of that name is left alone."""
+    """Written under a hidden name until `keep`, so that a failure leaves an older film alone."""
 
     def __init__(self, path: Path, frames_per_s: float) -> None:
         check_name(path)
-        encoder = _FORMATS[path.suffix.lower()]
+        kind = _FORMATS[path.suffix.lower()]
         self._path, self._partial = path, path.with_name(f".{path.name}.partial")
         self._frames_per_s, self._seen = frames_per_s, 0
-        self._stride = math.ceil(frames_per_s / encoder.most_frames_per_s)
+        self._stride = math.ceil(frames_per_s / kind.most_frames_per_s)
         try:
             self._file = self._partial.open("wb")
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}") from None
-        self._encoder = encoder(self._file, frames_per_s / self._stride)
+        self._encoder = _Encoder(self._file, kind, frames_per_s / self._stride)
 
     @property
     def seconds(self) -> float:
         return self._seen / self._frames_per_s
 
     def wants_frame(self) -> bool:
-        """To be asked once for each of the game's frames."""
+        """Ask once for each of the game's frames. Some are skipped if the format is slower."""
         self._seen += 1
         return (self._seen - 1) % self._stride == 0
 
