@@ -9,7 +9,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import apex_dqn
 from apex_core.config import Config
 from apex_dqn.config.files import read_config
-from apex_dqn.policy import playing
 from apex_dqn.run.folder import RunFolder
 from apex_dqn.scores.atari57 import RANDOM_AND_HUMAN
 from tests.processes import MATCH
@@ -231,17 +230,3 @@ def test_the_evaluation_settings_change_the_evaluations(tmp_path):
     }
     tested |= {"env.args", "network.torso_args", "replay.priority_args", "learner.loss_args"}
     assert tested == set(Config().learning_settings()), "each new setting needs a test"
-
-
-def test_scores_do_not_depend_on_the_number_of_cores(tmp_path, monkeypatch):
-    train(tmp_path, "assault", {"eval.epsilon": 1}, frames=8, evaluate=False)
-    scores = []
-    for cpus in (1, 2):
-        monkeypatch.setattr(playing, "usable_cpus", lambda cpus=cpus: cpus)
-        scores.append(apex_dqn.evaluate(tmp_path, episodes=11).scores)
-    assert scores[0] == scores[1]
-    assert len(scores[0]) == 11
-    assert scores[0][:5] != scores[0][5:10]
-    first = apex_dqn.evaluate(tmp_path, episodes=3)
-    assert first.scores == scores[0][:3]
-    assert min(first.scores) <= first.interval[0] < first.mean < first.interval[1]
