@@ -59,6 +59,30 @@ def test_a_search_finds_rewards_that_the_network_knows_nothing_of():
     assert search.q_values(0, np.zeros((1, 4, 84, 84), np.uint8)).argmax() == 2
 
 
+def test_evaluate_plays_the_moves_that_the_search_chooses(tmp_path, monkeypatch):
+    train(tmp_path, "breakout", {"eval.epsilon": 0}, frames=8, evaluate=False)
+    plan, played, step = [3, 1, 2, 0, 2, 3], [], AtariGames.step
+
+    class PlanPlayedError(apex_dqn.RunError):
+        pass
+
+    def q_values(search, state, observation):
+        assert search._simulations == 7
+        return np.eye(4)[[plan[len(played)]]]
+
+    def recorded_step(games, actions):
+        played.append(actions[0])
+        if len(played) == len(plan):
+            raise PlanPlayedError
+        return step(games, actions)
+
+    monkeypatch.setattr(Search, "q_values", q_values)
+    monkeypatch.setattr(AtariGames, "step", recorded_step)
+    with pytest.raises(PlanPlayedError):
+        apex_dqn.evaluate(tmp_path, episodes=1, search=7)
+    assert played == plan
+
+
 def test_search_through_the_api(tmp_path):
     train(tmp_path / "atari", "breakout", {"eval.epsilon": 1}, frames=8, evaluate=False)
     assert apex_dqn.evaluate(tmp_path / "atari", episodes=1, search=2).search == 2
