@@ -2,13 +2,16 @@ PYTHON ?= $(firstword $(foreach name,python3.11 python3.12,$(shell command -v $(
 ARGS ?= pong
 BIN := .venv/bin
 
-.PHONY: train test install lint format bench chaos cluster-test compose-test proto
+.PHONY: train test test-fast install lint format bench chaos cluster-test compose-test proto
 
 train: .venv/installed
 	$(BIN)/apex train $(ARGS)
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-fast: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (ray or slow or cluster or compose)'
 
 install: .venv/installed
 	@echo "Installed. To put the apex command on your path:  source $(BIN)/activate"

@@ -1,4 +1,4 @@
-"""Every setting of a run. The defaults are neutral: a plain DQN, with every trick off.
+"""Every setting of a run. The defaults are neutral: plain Ape-X, with every trick off.
 
 A stored file that lacks a setting gets the default here. So a new setting's default is what runs
 did before it existed, and stays that. New behaviour is turned on by a preset, or by `implied`.
@@ -41,6 +41,11 @@ from apex_core.setting_types import (
 MAX_N_STEP = 256
 MAX_CHUNK_STEPS = 1024
 MAX_FETCH_SAMPLES = 2**16
+MAX_GAMES_AT_ONCE = (
+    1000  # In one evaluation during a run, each of which has an instance of its own.
+)
+MAX_EPISODES = 100_000
+MAX_THREADS = 1024
 PICTURE_KINDS = "grid", "nature", "impala", "transformer"
 
 # Given the address "local", Ray would start a cluster of its own, open on every interface.
@@ -107,7 +112,7 @@ class ActorConfig(Section):
     """Game slot i of N explores with ε = base ^ (1 + exponent × i / (N − 1))."""
     epsilon_exponent: NonNegativeFloat = 7.0
     """See `epsilon_base`."""
-    epsilon_anneal_steps: NonNegativeInt = 50_000
+    epsilon_anneal_steps: NonNegativeInt = 0
     """A floor under every slot's ε falls from 1 to 0 over this many steps of the run."""
     sync_period_steps: PositiveInt = 48
     """An actor looks for newer weights after this many steps of each of its games."""
@@ -186,7 +191,7 @@ class NetworkConfig(Section):
 
 
 class ReturnsConfig(Section):
-    n_step: Annotated[int, Field(ge=1, le=MAX_N_STEP)] = 6
+    n_step: Annotated[int, Field(ge=1, le=MAX_N_STEP)] = 1
     """Rewards summed before bootstrapping. Giving it turns a preset's `late_n_step` off."""
     late_n_step: IntOrOff = None
     """Late in training the learner sums at most this many; or `off`."""
@@ -268,9 +273,9 @@ class LearnerConfig(Section):
 class EvalConfig(Section):
     epsilon: Fraction = 0.001
     """Exploration while evaluating."""
-    episodes: PositiveInt = 5
+    episodes: Annotated[int, Field(ge=1, le=MAX_GAMES_AT_ONCE)] = 5
     """Games in each evaluation during the run; three times as many to confirm `until_score`."""
-    final_episodes: PositiveInt = 30
+    final_episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 30
     """Games in the evaluation that ends a run."""
 
 
@@ -384,6 +389,8 @@ class Config(Section):
             raise ValueError(
                 f"learner.batch_size × learner.fetch_batches is more than {MAX_FETCH_SAMPLES}"
             )
+        if (placement.learner_threads or 1) > MAX_THREADS:
+            raise ValueError(f"placement.learner_threads is more than {MAX_THREADS}")
         if (placement.actors or 1) > self.env.games:
             raise ValueError(
                 f"{placement.actors} actors cannot share {self.env.games} games; raise env.games"

@@ -46,9 +46,12 @@ def _likeness(typed: str, choice: str) -> tuple[float, float]:
 
 def describe(error: BaseException) -> str:
     """For an error that we did not raise: its kind and message, and the user's line if any."""
-    message = " ".join(str(error).split())
     where = users_line(error)
-    return f"{type(error).__name__}: {message}" + (f" (at {where})" if where else "")
+    return one_line(error) + (f" (at {where})" if where else "")
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def users_line(error: BaseException) -> str | None:

@@ -3,7 +3,7 @@
 import argparse
 
 from apex_core.system.allocator import keep_freed_memory
-from benchmarks import chores, clusters, crowd, learning, replay, roles, system, tools
+from benchmarks import chores, clusters, crowd, launcher, learning, replay, roles, system, tools
 from benchmarks.figures import report
 
 QUICK = {
@@ -18,6 +18,8 @@ QUICK = {
     "learner": roles.learner,
     "preemption": chores.preemption,
     "publishing": chores.publishing,
+    "checkpoint": launcher.checkpoint,
+    "launcher": launcher.launcher_cost,
     "crowd": crowd.crowd,
     "costs": clusters.costs,
     "actors": clusters.actors,

@@ -33,7 +33,7 @@ def preemption(repeats: int, game: str = "ms_pacman") -> list[Figure]:
         arguments += "--set=replay.learning_starts_steps=1", "--set=placement.metrics_period_s=0.1"
         with tempfile.TemporaryDirectory() as name:
             folder, resumes, saves = Path(name), [], []
-            _stock(folder, held, arguments)
+            stock(folder, held, arguments)
             for _ in range(repeats):
                 start = time.perf_counter()
                 with training(*arguments, folder=folder) as run:
@@ -50,7 +50,7 @@ def preemption(repeats: int, game: str = "ms_pacman") -> list[Figure]:
     return figures
 
 
-def _stock(folder: Path, held: int, arguments: tuple[str, ...]) -> None:
+def stock(folder: Path, held: int, arguments: tuple[str, ...]) -> None:
     """A run folder whose checkpoint holds recorded play, which is quicker than playing it all."""
     command = [*APEX, "train", *arguments, "--inline", "--frames=1", "--run-dir", folder]
     subprocess.run(command, check=True, capture_output=True)

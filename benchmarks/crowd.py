@@ -37,7 +37,7 @@ class _Client:
     def __init__(
         self, launch: Launch, addresses: list[str], index: int, url: str, tmp: str
     ) -> None:
-        transports = [GrpcTransport(a, launch.access.token, launch.run_id) for a in addresses]
+        transports = [GrpcTransport(a, launch.access.token, launch.key) for a in addresses]
         shards = [ShardClient(transport, launch.chunk_spec) for transport in transports]
         self.writer = ChunkWriter(shards, index, 1, ThreadPoolExecutor(1), retry_s=0.03)
         store = RedisWeightStore(RedisServer(url), "crowd")

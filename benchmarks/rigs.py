@@ -108,7 +108,7 @@ def serve(launch: Launch, count: int) -> Iterator[Served]:
             stack.callback(server.terminate)
         addresses = [server.stdout.readline().split()[-1] for server in servers]
         transports = [
-            GrpcTransport(address, launch.access.token, launch.run_id) for address in addresses
+            GrpcTransport(address, launch.access.token, launch.key) for address in addresses
         ]
         shards = [ShardClient(transport, launch.chunk_spec) for transport in transports]
         served = Served(launch, shards, [server.pid for server in servers], addresses)

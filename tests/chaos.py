@@ -1,11 +1,14 @@
 """Trains while random roles are killed or frozen. `make chaos` runs it on Pong."""
 
 import contextlib
+import functools
 import itertools
 import json
+import math
 import random
 import signal
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,10 +18,19 @@ from pathlib import Path
 import psutil
 
 from apex_dqn.run import status
-from tests.processes import apex, family_of, is_alive, private_bytes, roles_of
+from tests.processes import (
+    apex,
+    assert_all_end,
+    family_of,
+    is_alive,
+    private_bytes,
+    roles_of,
+    wait_for_updates,
+)
 from tests.support import QUICK, read_rows
 
 _LAST_FAULT_PROGRESS = 0.9
+_FAULTS = signal.SIGKILL, signal.SIGSTOP
 
 
 @dataclass
@@ -42,10 +54,18 @@ class Outcome:
 
 def _victims(names, seed):
     """In shuffled rounds, so that every role meets both faults."""
-    faults = list(itertools.product(names, (signal.SIGKILL, signal.SIGSTOP)))
+    faults = list(itertools.product(names, _FAULTS))
     generator = random.Random(seed)
     while True:
         yield from generator.sample(faults, len(faults))
+
+
+def strike_ray(launcher, name, fault):
+    """Returns all the processes of the run."""
+    family = family_of(launcher)
+    (victim,) = (process for process in family if process.name() == name)
+    victim.send_signal(fault)
+    return family
 
 
 def run(command, folder, faults, seed=0):
@@ -56,7 +76,7 @@ def run(command, folder, faults, seed=0):
         while launcher.poll() is None:
             time.sleep(0.2)
             row = status.read(folder) if (folder / "status.json").exists() else {}
-            if row.get("state") != "running":
+            if row.get("state") != "running" or row["launcher"]["pid"] != launcher.pid:
                 continue
             roles = roles_of(row)
             for name, (pid, when) in list(struck.items()):
@@ -87,13 +107,48 @@ def run(command, folder, faults, seed=0):
     return outcome
 
 
+def run_through_upheavals(start, folder):
+    """The faults that a run survives by being resumed, or without its launcher.
+
+    Returns for each how long it took to be over, or infinity if it ended in the wrong way.
+    """
+
+    def pause(launcher):
+        launcher.send_signal(signal.SIGSTOP)
+        time.sleep(10)
+        launcher.send_signal(signal.SIGCONT)
+        wait_for_updates(launcher, folder, status.read(folder)["updates"] + 200)
+        assert status.read(folder)["restarts"] == 0
+        launcher.send_signal(signal.SIGHUP)
+
+    upheavals = {"the launcher is stopped, and then hung up on": (pause, 75, "preempted")}
+    for name, fault in itertools.product(("raylet", "gcs_server"), _FAULTS):
+        strike = functools.partial(strike_ray, name=name, fault=fault)
+        upheavals[f"{name} gets {fault.name}"] = strike, 1, "failed"
+    seconds, updates = {}, 0
+    for name, (strike, *expected) in upheavals.items():
+        with start() as launcher:
+            wait_for_updates(launcher, folder, updates + 50)
+            family, began = family_of(launcher), time.monotonic()
+            strike(launcher)
+            code = launcher.wait(120)
+        assert_all_end(family)
+        row = status.read(folder)
+        seconds[name] = time.monotonic() - began if [code, row["state"]] == expected else math.inf
+        updates = row["updates"]
+    return seconds
+
+
 def main():
     periods = "--set=placement.checkpoint_period_s=30", "--set=placement.metrics_period_s=1"
-    with tempfile.TemporaryDirectory() as folder:
-        command = apex("train", "pong", "--run-dir", folder, *periods, quiet=True)
-        outcome = run(command, Path(folder), faults=36)
+    with tempfile.TemporaryDirectory() as name:
+        arguments = "train", "pong", "--run-dir", name, *periods
+        start = functools.partial(apex, *arguments, stdout=subprocess.DEVNULL)
+        upheavals = run_through_upheavals(start, Path(name))
+        outcome = run(start(), Path(name), faults=36)
     ratio = outcome.samples_per_insert / QUICK.replay.samples_per_insert
     checks = [
+        *((f"{name}, s", seconds, 0, 90) for name, seconds in upheavals.items()),
         ("faults mended", len(outcome.replaced_after_s), 30, 36),
         ("slowest replacement, s", max(outcome.replaced_after_s), 0, 30),
         ("minutes", outcome.minutes, 0, 45),
@@ -103,7 +158,7 @@ def main():
         ("score", outcome.score, 10, 21),
     ]
     for name, value, least, most in checks:
-        print(f"{name:<34}{value:8.2f}  {'ok' if least <= value <= most else 'FAILED'}")
+        print(f"{name:<50}{value:8.2f}  {'ok' if least <= value <= most else 'FAILED'}")
     sys.exit(not all(least <= value <= most for _, value, least, most in checks))
 
 

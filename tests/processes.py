@@ -20,11 +20,11 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "APEX_
 
 
 @contextlib.contextmanager
-def python(*arguments, environment=None, quiet=False):
+def python(*arguments, environment=None, stdout=subprocess.PIPE):
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=ENVIRONMENT | (environment or {}),
-        stdout=subprocess.DEVNULL if quiet else subprocess.PIPE,
+        stdout=stdout,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,

@@ -13,11 +13,12 @@ from apex_core.experience import chunks
 from apex_core.experience.chunks import PLAYED, ChunkSpec
 from apex_core.experience.spec import ObservationSpec
 from apex_core.replay.client import ShardClient
+from apex_core.system.signals import Stop
 from apex_core.weights.store import Version
 from apex_dqn.config.request import resolve
 from apex_dqn.preflight.access import Access
-from apex_dqn.runtime.inline import InlineCluster
-from apex_dqn.runtime.messages import Launch, LearnerStart, Orders
+from apex_dqn.runtime.inline import InlineRuntime
+from apex_dqn.runtime.messages import Launch, LearnerStart, Orders, Recovery
 from apex_replay.service import ShardService
 
 QUICK = resolve("pong", None, {})
@@ -103,10 +104,13 @@ def make_launch(game="CartPole-v1", settings=None, incarnation=1, base=TINY):
 def start_inline(game="CartPole-v1", settings=None, incarnation=1, base=TINY):
     """Real roles, for a test to step by hand."""
     launch = make_launch(game, {"placement.evaluate": False} | (settings or {}), incarnation, base)
-    cluster, replay = InlineCluster(launch), launch.config.replay
+    cluster, replay = (
+        InlineRuntime(launch, Recovery(lambda: launch, LearnerStart), Stop()),
+        launch.config.replay,
+    )
     for seed, shard in enumerate(cluster.shards):
         shard.configure(replay.capacity // len(cluster.shards), replay.alpha, seed, 1, None)
-    cluster.start_roles(LearnerStart())
+    cluster.start_roles()
     return cluster
 
 
@@ -115,5 +119,7 @@ def advance_until(cluster, condition):
     for _ in range(20_000):
         if condition():
             return
-        cluster.advance(orders)
+        cluster.poll(orders)
+        if cluster.failure:
+            raise cluster.failure
     raise AssertionError("the roles made no progress")

@@ -1,7 +1,10 @@
 """A user's own network and losses."""
 
 import math
+import os
+from pathlib import Path
 
+import threadpoolctl
 import torch
 from torch import nn
 
@@ -26,3 +29,17 @@ def halved_loss(online, target, batch):
 def exploding_loss(online, target, batch):
     output = halved_loss(online, target, batch)
     return output._replace(losses=output.losses * torch.inf)
+
+
+def counted_loss(online, target, batch, log):
+    with Path(log).open("a") as file:
+        file.write(".")
+    return halved_loss(online, target, batch)
+
+
+def noting_threads(errors, log):
+    """A priority rule that notes the sizes of its process's thread pools."""
+    if not (file := Path(f"{log}{os.getpid()}")).exists():
+        pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+        file.write_text(str({torch.get_num_threads(), *pools}))
+    return abs(errors) + 1e-6

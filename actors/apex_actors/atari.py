@@ -6,7 +6,7 @@ import ale_py
 import ale_py.roms
 import numpy as np
 
-from apex_actors.games import Camera, Outcome, step_flags
+from apex_actors.games import Camera, Heartbeat, Outcome, no_heartbeat, step_flags
 from apex_actors.screen import SIDE, Screen
 from apex_core.arrays import Array
 from apex_core.config import EnvConfig
@@ -27,8 +27,14 @@ class AtariGames:
     frames_per_s = 60.0
     has_numbered_states = False
 
-    def __init__(self, config: EnvConfig, count: int, camera: Camera | None = None) -> None:
-        self._config, self._camera = config, camera
+    def __init__(
+        self,
+        config: EnvConfig,
+        count: int,
+        camera: Camera | None = None,
+        heartbeat: Heartbeat = no_heartbeat,
+    ) -> None:
+        self._config, self._camera, self._heartbeat = config, camera, heartbeat
         self._moves = _moves(config.game, config.full_action_set)
         _check_variation(config.game, config.mode, config.difficulty)
         self.action_names = [move.name for move in self._moves]
@@ -40,7 +46,10 @@ class AtariGames:
         )
 
     def reset(self, seeds: Array) -> Array:
-        self._consoles = [_Console(self._config, int(seed), self._camera) for seed in seeds]
+        self._consoles = []
+        for seed in seeds:
+            self._consoles.append(_Console(self._config, int(seed), self._camera))
+            self._heartbeat()
         return self._restart(np.arange(len(seeds)))
 
     def step(self, actions: Array) -> Outcome:

@@ -58,7 +58,7 @@ def make_games(
     heartbeat: Heartbeat = no_heartbeat,
 ) -> Games:
     if config.is_atari:
-        return AtariGames(config, count, camera)
+        return AtariGames(config, count, camera, heartbeat)
     return GymnasiumGames(config, count, camera, masked, heartbeat)
 
 

@@ -6,9 +6,9 @@ from apex_core.arrays import Array
 from apex_core.config import ActorConfig
 
 
-def epsilon_ladder(games: int, base: float, exponent: float) -> Array:
+def epsilon_ladder(games: int, config: ActorConfig) -> Array:
     """ε_i = base ^ (1 + exponent × i / (N − 1)) (Horgan et al. 2018). A lone game gets `base`."""
-    return base ** (1 + exponent * np.linspace(0, 1, games))
+    return config.epsilon_base ** (1 + config.epsilon_exponent * np.linspace(0, 1, games))
 
 
 def epsilon_greedy(
@@ -35,7 +35,7 @@ class LadderExploration:
         run_steps: int,
         random: np.random.Generator,
     ) -> None:
-        self._rungs = epsilon_ladder(games, config.epsilon_base, config.epsilon_exponent)[slots]
+        self._rungs = epsilon_ladder(games, config)[slots]
         self._games = games
         self._anneal_steps = config.epsilon_anneal_steps
         self._run_steps = run_steps  # An estimate: other actors' games are taken to keep pace.

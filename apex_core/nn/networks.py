@@ -47,7 +47,11 @@ class QNetwork(nn.Module):
         self.bf16 = bf16 and not config.torso and bool(self.picture_torsos)
         for each in self.picture_torsos:
             each.bf16 = self.bf16
-        if not config.torso:
+        if not next(self.head.parameters()).is_meta:  # There it is only being measured.
+            self._initialise()
+
+    def _initialise(self) -> None:
+        if not self.has_own_torso:
             initialise(self.torso, gain=1.0)
             # Without a bias, a state that is the mean would reach every ReLU as 0, and not learn.
             for mlp in filter(lambda each: each.standardizer, self._all(MlpTorso)):

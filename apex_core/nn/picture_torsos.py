@@ -71,7 +71,7 @@ class PixelTorso(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         """Features in fp32, whatever precision they were worked out in."""
-        device = observations.device.type
+        device = "cuda" if observations.is_cuda else "cpu"
         with torch.autocast(device, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             return self._rest(self._first_layer(observations)).float()
 

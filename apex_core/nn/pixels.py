@@ -18,7 +18,7 @@ def channels_first(observations: Tensor, height_axis: int) -> Tensor:
 def subtract(images: Tensor, background: Tensor) -> Tensor:
     """`images - background`, in bf16 under autocast. Whole numbers up to 255 are exact in it."""
     images = images if images.dtype == torch.uint8 else images.float()
-    if not torch.is_autocast_enabled(images.device.type):
+    if not torch.is_autocast_enabled("cuda" if images.is_cuda else "cpu"):
         return images - background
     if not images.is_cpu or images.dtype != torch.uint8:
         return images - background.bfloat16()

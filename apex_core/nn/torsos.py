@@ -39,8 +39,8 @@ class MlpTorso(nn.Module):
         self.standardizer = None
         if config.normalize_inputs and not all(array.categories for array in spec.arrays):
             self.standardizer = Standardizer((1, spec.values), (1, spec.values), _MOST_DEVIATIONS)
-            has_units = [torch.full((1, a.values), not a.categories) for a in spec.arrays]
-            self._has_units = nn.Buffer(torch.cat(has_units, dim=1), persistent=False)
+            has_units = [not each.categories for each in spec.arrays for _ in range(each.values)]
+            self._has_units = nn.Buffer(torch.tensor([has_units]), persistent=False)
 
     def calibrate(self, observations: Tensor) -> None:
         if self.standardizer:

@@ -117,9 +117,12 @@ class ShardClient:
         status: pb.Status = self._call("Stats", pb.Empty())
         return status
 
-    def snapshot(self) -> Iterator[pb.SnapshotPage]:
-        """All that is stored now, oldest first, a page at a time. The shard serves on meanwhile."""
-        start, stop = 0, self.stats().inserted
+    def snapshot(self, as_of: pb.Status | None = None) -> Iterator[pb.SnapshotPage]:
+        """What it held at that status, or now, oldest first. The shard serves on meanwhile."""
+        now = self.stats()
+        if as_of and as_of.incarnation != now.incarnation:
+            raise ReplayError("the shard has been replaced", grpc.StatusCode.UNAVAILABLE)
+        start, stop = 0, (as_of or now).inserted
         while start < stop:
             page = self._call("Snapshot", pb.SnapshotRequest(start=start, stop=stop))
             start = page.next

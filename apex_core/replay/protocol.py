@@ -11,6 +11,7 @@ from apex_core.replay import replay_pb2
 
 VERSION = "1"
 VERSION_KEY, TOKEN_KEY, RUN_KEY = "apex-protocol", "apex-token", "apex-run"
+LEASE_S = 8  # A launch that has not called for this long may lose its shard to the run's next.
 MAX_REQUEST_BYTES = 2**27
 MAX_REPLY_BYTES = 2**30
 MAX_INSERT_TRANSITIONS = 2**16

@@ -45,7 +45,9 @@ def _for_any_reward(config: Config, given: Settings) -> Settings:
     if config.env.is_atari and config.returns.clip_rewards:
         return {}
     if config.network.head != "categorical":
-        return {"network.normalize_rewards": True}
+        # The step size of a table is that of its values, in the game's own units.
+        is_raw = config.network.kind in ("table", "linear") and "learner.learning_rate" in given
+        return {"network.normalize_rewards": not is_raw}
     if "network.value_range" in given:  # It is in the game's own units.
         return {}
     horizon = 1 / max(1 - config.returns.gamma, 1 / config.env.max_episode_frames)

@@ -17,12 +17,14 @@ SUMMARIES = {
 }
 
 _QUICK: Settings = {
+    "actor.epsilon_anneal_steps": 50_000,
     "network.channels": (16, 32, 32),
     "network.first_kernel": 4,
     "network.subtract_background": True,
     "network.hidden_units": 256,
     "network.layer_norm": True,
     "network.motion_gain": 4.0,
+    "returns.n_step": 6,
     "returns.late_n_step": 2,
     "learner.conv_rates": (8.0, 3.0, 3.0),
     "learner.decay_updates": 24_000,

@@ -11,6 +11,7 @@ import numpy as np
 
 from apex_actors import catalog
 from apex_actors.trial import Trial, try_game
+from apex_core.config import MAX_EPISODES
 from apex_core.errors import UsageError
 from apex_core.nn.policy import Policy, untrusted
 from apex_core.user import plugins
@@ -69,8 +70,8 @@ def evaluate(
     `search` is the number of simulations of a tree search before each move. A long evaluation
     shows its progress on standard error, unless `quiet`.
     """
-    if episodes < 1 or seed < 0:
-        raise UsageError("episodes must be at least 1, and the seed at least 0")
+    if not 1 <= episodes <= MAX_EPISODES or seed < 0:
+        raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, and the seed at least 0")
     if not 0 <= search <= MAX_SIMULATIONS:
         raise UsageError(f"--search takes 0 to {MAX_SIMULATIONS:,} simulations, not {search}")
     policy, trial = load_player(path, Rules(protocol, mode, difficulty), allow_import)

@@ -6,22 +6,28 @@ from apex_core.errors import UsageError
 from apex_core.experience.chunks import MAX_RAW_BYTES
 from apex_core.experience.frames import FrameLayout
 from apex_core.experience.spec import SMALLEST_SCREEN, GameSpec
+from apex_core.system.cpus import usable_cpus
 from apex_core.weights.policy_file import read_info
 from apex_dqn.config.implied import without_effect
 from apex_dqn.config.request import Request
 from apex_dqn.preflight import first_weights, resources, user_code
+from apex_dqn.preflight.sizes import network_size
 from apex_dqn.run import wandb_log
 from apex_dqn.run.folder import RunFolder
+
+_MOST_THREADS_PER_CPU = 4
 
 
 def check(config: Config, folder: RunFolder) -> Trial:
     trial, settings, checkpoints = try_game(config.env), config.placement, folder.checkpoints
     spec = trial.spec
+    _check_threads(config)
     _check_instances(config, trial)
     _check_same_game(folder, spec)
     _check_network(config, trial)
     _check_chunk_size(config, spec)
-    user_code.check(config, spec)
+    user_code.check(config)
+    network_size(config.network, spec)  # Which tries it.
     if settings.wandb:
         wandb_log.check_installed()
     if config.learner.init_from and not checkpoints.exists():
@@ -46,6 +52,14 @@ def warnings(config: Config, request: Request, trial: Trial) -> list[str]:
         for name in trial.stateful_wrappers
     ]
     return stateful + ([] if request.is_record else without_effect(config, request.given))
+
+
+def _check_threads(config: Config) -> None:
+    threads, cpus = config.placement.learner_threads or 1, usable_cpus()
+    if threads > _MOST_THREADS_PER_CPU * cpus and not config.placement.ray:
+        raise UsageError(
+            f"placement.learner_threads is {threads}, and this machine has {cpus} CPUs"
+        )
 
 
 def _check_instances(config: Config, trial: Trial) -> None:

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from apex_core.config import Config
-from apex_dqn.preflight.sizes import ATARI, network_size
+from apex_core.experience.spec import GameSpec
+from apex_dqn.preflight.sizes import network_size
 
 _FEWEST_GAMES_PER_ACTOR = 2
 GPU_SIDE_CPUS = 2  # For the learner's own thread, its decoding and the shards.
@@ -25,12 +26,12 @@ class Placement(NamedTuple):
         return self._replace(actors=actors, auto_actors=auto, idle_cpus=max(0, cpus - auto))
 
 
-def place(config: Config, cpus: int, learner_on_gpu: bool) -> Placement:
+def place(config: Config, spec: GameSpec, cpus: int, learner_on_gpu: bool) -> Placement:
     cpus = min(cpus, config.placement.cpus or cpus)
     if learner_on_gpu:
         threads, actor_cpus = 1, max(1, cpus - GPU_SIDE_CPUS)
     else:
-        share = _learner_share(config)
+        share = _learner_share(config, spec)
         threads, actor_cpus = (max(1, round(part * cpus)) for part in (share, 1 - share))
     threads = config.placement.learner_threads or threads
     return Placement(1, threads, min(1, _EVALUATOR_SHARE * cpus)).with_actor_cpus(
@@ -44,13 +45,13 @@ def prefetch(config: Config, learner_on_gpu: bool) -> int:
     return settings.prefetch or (6 if learner_on_gpu or settings.ray or settings.replay else 2)
 
 
-def _learner_share(config: Config) -> float:
+def _learner_share(config: Config, spec: GameSpec) -> float:
     """Roughly how much of all the work is the learner's, counted in millions of multiply-adds."""
     ratio = config.replay.samples_per_insert
     if ratio is None or not config.env.is_atari:
         return 0.25
     moving_pixels = 2
-    forward = network_size(config.network, ATARI).multiply_adds / 1e6 + moving_pixels
+    forward = network_size(config.network, spec).multiply_adds / 1e6 + moving_pixels
     emulator_step = 35  # It takes about as long as this many.
     learner = ratio * forward * (5 if config.learner.double else 4)
     return learner / (learner + emulator_step + forward)

@@ -35,14 +35,15 @@ def process_bytes(config: Config, spec: GameSpec, actors: int) -> float:
         processes += 0 if settings.replay else _SHARD_PROCESS_BYTES * settings.shards
     frames_per_game = config.actor.chunk_steps + config.returns.n_step + 2 * observation.stack
     games = config.env.games * frames_per_game * observation.frame_bytes
-    games += config.env.games * _EMULATOR_BYTES * config.env.is_atari
+    emulators = config.env.games + config.eval.episodes * settings.evaluate
+    games += emulators * _EMULATOR_BYTES * config.env.is_atari
     stacks = 2 * prefetch(config, settings.device == "cuda") * learner.fetch_batches
     stacks *= learner.batch_size
     buffers = stacks * observation.values * np.dtype(observation.dtype).itemsize
-    weights = network_size(config.network, spec.observation).parameters * (
-        _LEARNER_BYTES_PER_PARAMETER + 4 * actors
-    )
-    return processes + games + buffers + weights
+    size = network_size(config.network, spec)
+    weights = size.parameters * (_LEARNER_BYTES_PER_PARAMETER + 4 * actors)
+    activations = size.activation_bytes * learner.batch_size * (settings.device != "cuda")
+    return processes + games + buffers + weights + activations
 
 
 def generous_bytes(config: Config, spec: GameSpec, actors: int) -> float:
@@ -106,9 +107,7 @@ def disk_shortage(
     config: Config, spec: GameSpec, checkpoints: Path, transition_bytes: float | None = None
 ) -> str | None:
     """Says what is lacking, if anything. `transition_bytes` is as measured, where it has been."""
-    learner = (
-        network_size(config.network, spec.observation).parameters * _LEARNER_BYTES_PER_PARAMETER
-    )
+    learner = network_size(config.network, spec).parameters * _LEARNER_BYTES_PER_PARAMETER
     replay = _replay_bytes(config, spec, transition_bytes)
     needed = _CHECKPOINTS_AT_ONCE * (learner + min(replay, replay_budget(config, spec) or math.inf))
     disk = next(path for path in checkpoints.absolute().parents if path.exists())
@@ -120,7 +119,7 @@ def disk_shortage(
 
 
 def _local_process_bytes(config: Config, spec: GameSpec) -> float:
-    actors = place(config, usable_cpus(), config.placement.device == "cuda").actors
+    actors = place(config, spec, usable_cpus(), config.placement.device == "cuda").actors
     return process_bytes(config, spec, actors)
 
 

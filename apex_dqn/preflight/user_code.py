@@ -9,8 +9,7 @@ import cloudpickle
 
 from apex_actors.environments import names_a_factory
 from apex_core.config import Config
-from apex_core.errors import UsageError, describe
-from apex_core.experience.spec import GameSpec
+from apex_core.errors import UsageError
 from apex_core.user import plugins
 
 
@@ -24,11 +23,9 @@ def parts(config: Config) -> dict[str, dict[str, Any]]:
     return {path: arguments for path, arguments in named.items() if path}
 
 
-def check(config: Config, spec: GameSpec) -> None:
+def check(config: Config) -> None:
     for path, arguments in parts(config).items():
         plugins.check_arguments(path, arguments)
-    if config.network.torso:
-        _try_torso(config, spec)
     if config.placement.inline:
         return
     hint = "move it into a module, or train with inline=True"
@@ -57,20 +54,3 @@ def files_to_send(config: Config) -> list[str]:
 
 def _paths(config: Config) -> list[str]:
     return [*parts(config), *([config.env.game] if ":" in config.env.game else [])]
-
-
-def _try_torso(config: Config, spec: GameSpec) -> None:
-    import torch
-
-    from apex_core.nn.networks import QNetwork
-
-    observation, name = spec.observation, config.network.torso
-    shape, expected = (2, observation.stack, *observation.shape), (2, config.network.features)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torso = QNetwork(spec, config.network).freeze().torso
-            found = tuple(torso(torch.zeros(shape, dtype=getattr(torch, observation.dtype))).shape)
-    except Exception as error:
-        raise UsageError(f"the torso {name} failed: {describe(error)}") from error
-    if found != expected:
-        raise UsageError(f"the torso {name} must map {shape} to {expected}, and gives {found}")

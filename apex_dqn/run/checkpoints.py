@@ -25,6 +25,8 @@ _MANIFEST = "manifest.json"
 _LEARNER = "learner.safetensors"
 _FileName = Annotated[str, StringConstraints(pattern=r"^(learner\.safetensors|shard-\d+\.replay)$")]
 
+ShardPages = Callable[[], Iterable[SnapshotPage]]
+
 _log = logging.getLogger(__name__)
 
 
@@ -114,7 +116,7 @@ class Checkpoints:
     def save(
         self,
         learner_state: bytes | None,
-        replay: list[Callable[[], Iterable[SnapshotPage]] | None],
+        replay: list[ShardPages | None],
         metrics: Row,
         record_sizes: dict[str, int],
     ) -> None:

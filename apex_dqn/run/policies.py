@@ -6,10 +6,13 @@ import statistics
 
 from apex_actors.episodes import Evaluated
 from apex_core.errors import UsageError
+from apex_core.system.executors import within
 from apex_core.system.files import write_whole
 from apex_core.weights import policy_file
 from apex_core.weights.store import NO_VERSION, WeightStore
 from apex_dqn.run.folder import RunFolder
+
+_FETCH_S = 10  # A store in a Ray that has frozen never answers.
 
 
 class Policies:
@@ -27,7 +30,7 @@ class Policies:
         write_whole(self._newest, policy)
 
     def save_published(self) -> None:
-        if weights := self._store.fetch_newer(self._version):
+        if weights := within(_FETCH_S, lambda: self._store.fetch_newer(self._version)):
             self._version = weights.version
             self.save(weights.policy)
 

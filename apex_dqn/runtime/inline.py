@@ -1,110 +1,225 @@
 """Every role in turn, in this process: the same classes, with no Ray, sockets or clocks."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import socket
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
 
+from apex_actors.actor import Actor
+from apex_actors.evaluator import Evaluator
 from apex_core import seeds
-from apex_core.errors import UsageError
+from apex_core.errors import RunError, UsageError
 from apex_core.nn.threads import torch_threads
 from apex_core.replay.client import ShardClient
 from apex_core.system.cpus import usable_cpus
+from apex_core.system.signals import Stop, StopRequested
 from apex_core.user import scalars
 from apex_core.weights.store import MemoryWeightStore, WeightStore
 from apex_dqn.preflight.placement import Placement
 from apex_dqn.runtime import reports
 from apex_dqn.runtime.assembly import Assembly
-from apex_dqn.runtime.messages import Launch, LearnerStart, Orders, Report, Role, SavedLearner
+from apex_dqn.runtime.faults import Fault, FaultHistory
+from apex_dqn.runtime.messages import DRAIN_S, Launch, Orders, Recovery, Report, Role, SavedLearner
+from apex_dqn.runtime.workers import ACTOR, EVALUATOR, LEARNER, SHARD, RoleType
+from apex_learner.learner import Learner
 from apex_replay.service import ShardService
 
-_ROUNDS_PER_ADVANCE = 8
+_ROUNDS_PER_POLL = 8
 _EVALUATOR_STEP_SHARE = 0.1
 _MOST_THREADS = 8
-_DRAIN_S = 60
+
+_Part = TypeVar("_Part", Actor, Learner, Evaluator)
 
 
-class InlineCluster:
-    has_learner = True
+class _Seat(Generic[_Part]):
+    """A role's place in the run, and the object that plays it for now."""
 
-    def __init__(self, launch: Launch) -> None:
-        settings = launch.config.placement
+    def __init__(self, role: RoleType, index: int, build: Callable[[Assembly], _Part]) -> None:
+        self.role, self.index = role, index
+        self.build: Callable[[Assembly], _Part] = build
+        self.part: _Part | None = None
+        self.faults, self.open_games = FaultHistory(time.monotonic), contextlib.ExitStack()
+        self.started_at = 0.0
+
+
+class InlineRuntime:
+    def __init__(self, launch: Launch, recovery: Recovery, stop: Stop) -> None:
+        self._config, settings = launch.config, launch.config.placement
+        self._recovery, self._stop = recovery, stop
         threads = settings.learner_threads or min(settings.cpus or usable_cpus(), _MOST_THREADS)
         self.placement = Placement(settings.actors or 1, threads, evaluator_cpus=0)
         self.shards = [
-            ShardClient(functools.partial(ShardService().call, launch.run_id), launch.chunk_spec)
+            ShardClient(functools.partial(ShardService().call, launch.key), launch.chunk_spec)
             for _ in range(settings.shards)
         ]
         self.weight_store: WeightStore = MemoryWeightStore()
-        counts = {"actor": self.placement.actors, "shard": settings.shards, "learner": 1}
-        self.roles = [
-            Role(role, index, socket.gethostname(), os.getpid())
-            for role, count in (counts | {"evaluator": int(settings.evaluate)}).items()
-            for index in range(count)
-        ]
-        self._config = launch.config
         self._assembly = Assembly(launch, self.placement, self.shards, self.weight_store)
+        self._learner = _Seat(LEARNER, 0, lambda built: built.learner(recovery.learner_start()))
+        self._actors = [
+            _Seat(ACTOR, index, functools.partial(Assembly.actor, index=index))
+            for index in range(self.placement.actors)
+        ]
+        self._evaluators = [_Seat(EVALUATOR, 0, Assembly.evaluator)] * settings.evaluate
+        self._seats: list[_Seat[Any]] = [self._learner, *self._actors, *self._evaluators]
+        self._reports: list[Report] = []
+        self.failure: RunError | UsageError | None = None
+        self._steps = self._evaluator_steps = 0
         self._acting_s = 0.0
         scalars.collect()  # Whatever this process logged before is not this run's.
 
-    def start_roles(self, learner: LearnerStart) -> str:
-        self.learner = self._assembly.learner(learner)
-        self.actors = [self._assembly.actor(index) for index in range(self.placement.actors)]
-        self._evaluator = self._assembly.evaluator() if self._config.placement.evaluate else None
+    @property
+    def learner(self) -> Learner:
+        assert self._learner.part
+        return self._learner.part
+
+    @property
+    def actors(self) -> list[Actor]:
+        return [seat.part for seat in self._actors if seat.part]
+
+    @property
+    def has_learner(self) -> bool:
+        return self._learner.part is not None
+
+    @property
+    def roles(self) -> list[Role]:
+        here = socket.gethostname(), os.getpid()
+        return [
+            *(Role(SHARD.name, index, *here) for index in range(len(self.shards))),
+            *(Role(s.role.name, s.index, *here, s.faults.restarts) for s in self._seats),
+        ]
+
+    def start_replay(self) -> None:
+        """The shards are plain objects, and are there already."""
+
+    def start_roles(self) -> str:
+        with self._stop.interruptible():
+            for seat in self._seats:
+                self._attempt(seat, functools.partial(self._fill, seat, self._assembly.launch))
+        if self.failure:
+            raise self.failure
         return reports.describe_learner(self.learner)
 
     def resize(self, actors: int | None) -> None:
         raise UsageError("an --inline run has one process; resume it with another --actors")
 
-    def advance(self, orders: Orders) -> list[Report]:
-        self.learner.frames = orders.frames
-        last_step = self._steps + orders.steps_left
-        for _ in range(_ROUNDS_PER_ADVANCE):
-            start = time.perf_counter()
-            for actor in self.actors:
-                if self._steps < last_step:
-                    actor.step()
-            self._acting_s += time.perf_counter() - start
+    def poll(self, orders: Orders) -> list[Report]:
+        if self.has_learner and not self._reports:
+            self.learner.frames = orders.frames
+            last_step = self._steps + orders.steps_left
+            with contextlib.suppress(StopRequested), self._stop.interruptible():
+                for _ in range(_ROUNDS_PER_POLL):
+                    self._play_round(last_step, orders.evaluate_now)
+            self._reports += [report for seat in self._seats for report in self._report(seat)]
+        collected, self._reports = self._reports, []
+        return collected
+
+    def finish(self) -> list[Report]:
+        for seat in self._actors:
+            self._vacate(seat)
+        collected, self._reports = self._reports, []
+        return collected
+
+    def request_save(self) -> None:
+        self._reports += self._report(self._learner)
+        learner, launch = self._learner.part, self._assembly.launch
+        frames = (launch.steps + self._steps) * launch.spec.frames_per_step
+        self._reports.append(reports.save(learner, frames) if learner else SavedLearner())
+        self._learner.faults.note_recovery()
+
+    def close(self) -> None:
+        for seat in self._seats:
+            with contextlib.suppress(StopRequested), self._stop.interruptible():
+                seat.open_games.close()
+
+    def _play_round(self, last_step: float, evaluate_now: bool) -> None:
+        start = time.perf_counter()
+        for seat in self._actors:
+            if self._steps < last_step:
+                self._attempt(seat, functools.partial(self._act, seat))
+        self._acting_s += time.perf_counter() - start
+        self._attempt(self._learner, self._learn)
+        for evaluator in self._evaluators:
+            self._attempt(evaluator, functools.partial(self._evaluate, evaluator, evaluate_now))
+
+    def _act(self, seat: _Seat[Actor]) -> None:
+        assert seat.part
+        before = seat.part.steps
+        seat.part.step()
+        self._steps += seat.part.steps - before
+
+    def _learn(self) -> None:
+        try:
             for _ in range(self._config.learner.fetch_batches):
                 if not self.learner.step():
                     break
-            self._evaluate(orders.evaluate_now)
-        return [
-            *map(reports.from_actor, self.actors),
-            reports.from_learner(self.learner, self._acting_s),
-            *([reports.from_evaluator(self._evaluator)] if self._evaluator else []),
-        ]
+        except StopRequested:  # In mid-update, so it cannot be saved.
+            self._learner.part = None
+            raise
 
-    def pause(self, finish: bool) -> list[Report]:
-        for actor in self.actors if finish else []:
-            actor.finish(_DRAIN_S)
+    def _evaluate(self, seat: _Seat[Evaluator], now: bool) -> None:
+        assert seat.part
+        before = seat.part.steps
+        allowed = max(now, _EVALUATOR_STEP_SHARE * self._steps - self._evaluator_steps)
+        while seat.part.steps - before < allowed and seat.part.step():
+            pass
+        self._evaluator_steps += seat.part.steps - before
+
+    def _attempt(self, seat: _Seat[Any], work: Callable[[], None]) -> None:
+        """If the work raises, the role is built anew, as a process would be on Ray."""
+        while not self.failure:
+            try:
+                return work()
+            except Exception as error:
+                self._note_fault(seat, Fault.of(error, traceback.format_exc()))
+                work = functools.partial(self._fill, seat, self._recovery.next_launch())
+        return None
+
+    def _note_fault(self, seat: _Seat[Any], fault: Fault) -> None:
+        if seat.part and time.monotonic() - seat.started_at > seat.role.recovers_after_s:
+            seat.faults.note_recovery()
+        with contextlib.suppress(Exception):  # What raised once may well raise again.
+            self._vacate(seat)
+        try:
+            seat.faults.note(seat.role.title(seat.index), fault)
+        except (RunError, UsageError) as failure:
+            self.failure = failure
+
+    def _fill(self, seat: _Seat[Any], launch: Launch) -> None:
+        assembly = dataclasses.replace(self._assembly, launch=launch, open_games=seat.open_games)
+        seat.part, seat.started_at = seat.build(assembly), time.monotonic()
+
+    def _vacate(self, seat: _Seat[Any]) -> None:
+        """An actor's steps up to here are sound, and go to replay."""
+        with contextlib.suppress(StopRequested), seat.open_games:
+            try:
+                if isinstance(seat.part, Actor):
+                    seat.part.finish(DRAIN_S)
+            finally:
+                self._reports += self._report(seat)
+                seat.part = None
+
+    def _report(self, seat: _Seat[Any]) -> list[Report]:
+        match seat.part:
+            case Actor():
+                return [reports.from_actor(seat.part)]
+            case Learner():
+                return [reports.from_learner(seat.part, self._acting_s)]
+            case Evaluator():
+                return [reports.from_evaluator(seat.part)]
         return []
-
-    def save_learner(self, frames: int) -> SavedLearner:
-        return reports.save(self.learner, frames)
-
-    def close(self) -> None:
-        self._assembly.open_games.close()
-
-    @property
-    def _steps(self) -> int:
-        return sum(actor.steps for actor in self.actors)
-
-    def _evaluate(self, now: bool) -> None:
-        if evaluator := self._evaluator:
-            until = max(evaluator.steps + now, _EVALUATOR_STEP_SHARE * self._steps)
-            while evaluator.steps < until and evaluator.step():
-                pass
 
 
 @contextlib.contextmanager
-def inline_cluster(launch: Launch) -> Iterator[InlineCluster]:
-    cluster = InlineCluster(launch)
+def inline_runtime(launch: Launch, recovery: Recovery, stop: Stop) -> Iterator[InlineRuntime]:
+    runtime = InlineRuntime(launch, recovery, stop)
     with (
-        torch_threads(cluster.placement.learner_threads),
+        torch_threads(runtime.placement.learner_threads),
         seeds.seeded_globals(launch.config.seed, seeds.Stream.GAMES, launch.incarnation),
-        contextlib.closing(cluster),
+        contextlib.closing(runtime),
     ):
-        yield cluster
+        yield runtime

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from apex_actors.episodes import Episode, Evaluated, EvaluationProgress
 from apex_core.config import Config
+from apex_core.errors import RunError, UsageError
 from apex_core.experience.chunks import ChunkSpec
 from apex_core.experience.frames import FrameLayout
 from apex_core.experience.spec import GameSpec
@@ -16,6 +17,8 @@ from apex_core.weights.policy_file import PolicyInfo
 from apex_core.weights.store import WeightStore
 from apex_dqn.preflight.access import Access
 from apex_dqn.preflight.placement import Placement
+
+DRAIN_S = 8  # For an actor's last steps. A call to a frozen shard takes 5 s to fail.
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,13 @@ class Launch:
     access: Access
     slowest_call_s: float = 0  # Of the game's, in its trial.
     objects: dict[str, Any] = field(default_factory=dict)  # That no other process could import.
-    # Copies of a run folder have the same id, and must not meet in one Redis.
+    # Copies of a run folder have the same id, and must not meet in one server.
     nonce: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    @property
+    def key(self) -> str:
+        """What servers know this launch by."""
+        return f"{self.run_id}:{self.nonce}"
 
     @property
     def chunk_spec(self) -> ChunkSpec:
@@ -61,8 +69,10 @@ class LearnerStart(NamedTuple):
 
 
 class SavedLearner(NamedTuple):
-    state: bytes  # The learner's file for a checkpoint.
-    policy: bytes
+    """The answer to `request_save`. It is empty if the learner is down."""
+
+    state: bytes | None = None  # The learner's file for a checkpoint.
+    policy: bytes | None = None
 
 
 class Recovery(NamedTuple):
@@ -83,6 +93,8 @@ class ActorReport(NamedTuple):
     episodes: list[Episode]
     weights_update: int | None
     scalars: Totals
+    hindrance: str | None = None  # Why its steps do not reach replay.
+    unsent_steps: int = 0  # That it had to drop when it finished.
 
 
 class LearnerReport(NamedTuple):
@@ -104,7 +116,7 @@ class EvaluatorReport(NamedTuple):
     scalars: Totals
 
 
-Report = ActorReport | LearnerReport | EvaluatorReport
+Report = ActorReport | LearnerReport | EvaluatorReport | SavedLearner
 
 
 class Role(NamedTuple):
@@ -116,12 +128,13 @@ class Role(NamedTuple):
     working: bool = True  # False while it starts, or is being replaced.
 
 
-class Cluster(Protocol):
-    """The roles work only when told to, and a little at a time."""
+class Runtime(Protocol):
+    """Where the roles run. It keeps them at work, and replaces those that fail."""
 
     placement: Placement
     shards: list[ShardClient]
     weight_store: WeightStore
+    failure: RunError | UsageError | None  # Why the run cannot go on. It can still be finished.
 
     @property
     def roles(self) -> list[Role]: ...
@@ -130,17 +143,20 @@ class Cluster(Protocol):
     def has_learner(self) -> bool:
         """False while it is being replaced."""
 
-    def start_roles(self, learner: LearnerStart) -> str:
+    def start_replay(self) -> None:
+        """Returns once `shards` can be configured."""
+
+    def start_roles(self) -> str:
         """Returns a description of the learner's network and device."""
 
     def resize(self, actors: int | None) -> None:
         """None follows the CPUs. Raises UsageError if it cannot be done."""
 
-    def advance(self, orders: Orders) -> list[Report]:
-        """Keep every role busy. Returns within about a second."""
+    def poll(self, orders: Orders) -> list[Report]:
+        """What the roles have done since the last call, in order. It returns within a second."""
 
-    def pause(self, finish: bool) -> list[Report]:
-        """Wait for the learner's turn to end. With `finish`, actors send all they have and stop."""
+    def request_save(self) -> None:
+        """A `SavedLearner` will be among the reports, right after the learner's count at it."""
 
-    def save_learner(self, frames: int) -> SavedLearner | None:
-        """None if the learner is down."""
+    def finish(self) -> list[Report]:
+        """The actors send all that they have played, and stop."""

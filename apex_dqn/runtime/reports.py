@@ -1,22 +1,30 @@
 """Collects from each role what the launcher wants to know."""
 
-import torch
+from __future__ import annotations
 
-from apex_actors.actor import Actor
-from apex_actors.evaluator import Evaluator
+from typing import TYPE_CHECKING
+
 from apex_core.config import NetworkConfig
 from apex_core.experience.spec import ObservationSpec
 from apex_core.user import scalars
+from apex_core.weights.store import NO_VERSION
 from apex_dqn.runtime.messages import ActorReport, EvaluatorReport, LearnerReport, SavedLearner
-from apex_learner.learner import Learner
+
+if TYPE_CHECKING:  # They would bring torch into the shards.
+    from apex_actors.actor import Actor
+    from apex_actors.evaluator import Evaluator
+    from apex_learner.learner import Learner
 
 
 def from_actor(actor: Actor) -> ActorReport:
     episodes, actor.episodes = actor.episodes, []
     steps, actor.reported_steps = actor.steps - actor.reported_steps, actor.steps
-    return ActorReport(
-        steps, episodes, actor.version.update if actor.steps else None, scalars.collect()
-    )
+    update = actor.version.update if actor.steps else None
+    hindrance = actor.writer.failure and f"cannot insert ({actor.writer.failure})"
+    if actor.version == NO_VERSION:
+        hindrance = "have got no weights from the weight store, which their node must reach"
+    unsent, actor.writer.dropped = actor.writer.dropped, 0
+    return ActorReport(steps, episodes, update, scalars.collect(), hindrance, unsent)
 
 
 def from_evaluator(evaluator: Evaluator) -> EvaluatorReport:
@@ -44,6 +52,8 @@ def save(learner: Learner, frames: int) -> SavedLearner:
 
 
 def describe_learner(learner: Learner) -> str:
+    import torch
+
     network, info = learner.trainer.online, learner.publisher.info
     weights = sum(parameter.numel() for parameter in network.torso.parameters())
     on_gpu = next(network.parameters()).is_cuda

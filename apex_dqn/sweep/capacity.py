@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from apex_actors.catalog import make_games
@@ -69,7 +68,7 @@ class Capacity:
         self.cpus, self.memory = self.cpus + share.cpus, self.memory + share.memory
 
 
-def measure(configs: Sequence[Config], logs: Path, most_runs: float) -> Capacity:
+def measure(configs: Sequence[Config], most_runs: float) -> Capacity:
     addresses = {config.placement.ray for config in configs}
     if len(addresses) > 1:
         raise UsageError("a sweep's runs must all have the same placement.ray")
@@ -78,7 +77,7 @@ def measure(configs: Sequence[Config], logs: Path, most_runs: float) -> Capacity
     if address := addresses.pop():
         from apex_dqn.runtime.ray.start import free_resources
 
-        free = free_resources(address, logs)
+        free = free_resources(address)
         gpus = [str(index) for index in range(int(free.get("GPU", 0)))]
         return Capacity(int(free.get("CPU", 0)), free.get("memory", 0), gpus, most_runs)
     wants_gpu = any(config.placement.device != "cpu" for config in configs)

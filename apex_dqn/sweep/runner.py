@@ -41,7 +41,7 @@ def run_all(runs: Sequence[Run], most_at_once: int | None) -> str:
     _say(f"{len(runs)} runs in {folder}, of which {len(runs) - len(waiting)} have finished.")
     if not waiting:
         return "finished"
-    free = capacity.measure([run.config for run in waiting], folder, most_at_once or math.inf)
+    free = capacity.measure([run.config for run in waiting], most_at_once or math.inf)
     jobs, failed, is_told = list[_Job](), 0, False
     with stop_on_signals() as stop, tempfile.TemporaryDirectory() as private:
         try:

@@ -3,9 +3,11 @@
 import contextlib
 import datetime
 import logging
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -76,16 +78,32 @@ class _FileHandler(logging.FileHandler):
             super().close()
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """Ctrl-C also ends a `tee` that reads this output, and the run has yet to be saved."""
-        self.quiet = True
+class _Output:
+    """Standard output, which may go away while the run has yet to be saved.
+
+    A terminal can be closed, and Ctrl-C also ends a `tee` that reads it.
+    """
+
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
 
 
 @contextlib.contextmanager
 def display(log_file: Path, quiet: bool) -> Iterator[Show]:
     """Shows rows and the launcher's log messages. The file gets the debug messages too."""
-    console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+    console = Console(file=cast(IO[str], _Output()), quiet=quiet, soft_wrap=True, **plain)
     to_file = _FileHandler(log_file, encoding="utf-8")
     to_file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     log = logging.getLogger("apex_dqn")

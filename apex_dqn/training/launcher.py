@@ -174,7 +174,8 @@ class _Run:
             policy = load_policy(self.folder.policy, allow_import=True)
             cpus = 1 if self.trial.only_one else self.config.placement.cpus
             series = Series(episodes=episodes, seed=self.config.seed, most_cpus=cpus)
-            scores = score_policy(policy, series, _log.info, self.stop.check)
+            with self.stop.interruptible():
+                scores = score_policy(policy, series, _log.info, self.stop.check)
             write_json(self.folder.final_eval, asdict(scores))
             mean = scores.mean
         _log.info(f"Final score: {score_text(mean)}. Policy: {self.folder.policy}")

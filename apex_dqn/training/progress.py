@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from apex_actors.episodes import Episode, EvaluationProgress
+from apex_actors.exploration import epsilon_ladder
 from apex_core.config import Config
 from apex_core.replay.replay_pb2 import Status
 from apex_core.user.scalars import Totals
@@ -18,7 +19,6 @@ from apex_dqn.runtime.messages import (
     EvaluatorReport,
     LearnerReport,
     Orders,
-    Report,
     Role,
 )
 
@@ -35,6 +35,7 @@ class Counters(BaseModel):
     updates: int = 0  # All that were made, including those below.
     lost_updates: int = 0  # Undone when a learner went back to its checkpoint.
     restarts: int = 0
+    unsent_steps: int = 0
     wall_s: float = 0
     score: float | None = None
     score_frames: int | None = None
@@ -55,13 +56,13 @@ class Progress:
         self._scalars: Totals = {}  # Also since the last row.
         self._predicted, self._obtained = start.eval_q_value, start.eval_return
         self._steps, self._updates, self._restarts = start.steps, start.updates, start.restarts
-        self._role_restarts = 0
+        self._role_restarts, self._unsent_steps = 0, start.unsent_steps
+        self.hindrance: str | None = None  # As the newest report of an actor has it.
         self._evaluating: EvaluationProgress | None = None
         self._learner = LearnerReport(updates=start.updates - start.lost_updates)
         self._train_scores: deque[float] = deque(maxlen=_TRAIN_SCORE_GAMES)
         self._history: deque[tuple[Counters, LearnerReport]] = deque()
-        actor = config.actor
-        greediest = actor.epsilon_base ** (1 + actor.epsilon_exponent * (config.env.games > 1))
+        greediest = epsilon_ladder(config.env.games, config.actor).min()
         self._near_greedy = max(_NEAR_GREEDY_EPSILON, greediest * 1.001)
 
     @property
@@ -71,6 +72,7 @@ class Progress:
             updates=self._updates,
             lost_updates=self._updates - self._learner.updates,
             restarts=self._restarts,
+            unsent_steps=self._unsent_steps,
             wall_s=self._start.wall_s + time.monotonic() - self._began,
             score=self._score,
             score_frames=self._score_frames,
@@ -95,7 +97,7 @@ class Progress:
             promising,
         )
 
-    def add(self, report: Report) -> list[Row]:
+    def add(self, report: ActorReport | LearnerReport | EvaluatorReport) -> list[Row]:
         """Returns a row for each game that the report finished."""
         rows = []
         for name, (total, count) in report.scalars.items():
@@ -104,6 +106,8 @@ class Progress:
         match report:
             case ActorReport():
                 self._steps += report.steps
+                self._unsent_steps += report.unsent_steps
+                self.hindrance = report.hindrance
                 if report.weights_update is not None:
                     behind = max(0, self._learner.updates - report.weights_update)
                     self._lags.append(behind + self._age_of_the_average(report.weights_update))
@@ -152,6 +156,7 @@ class Progress:
             "actors": sum(role.role == "actor" and role.working for role in roles),
             "shards_serving": len(shards),
             "restarts": now.restarts,
+            "unsent_steps": now.unsent_steps,
             "lost_updates": now.lost_updates,
             "loss": learner.loss,
             "q_value": learner.q_value,

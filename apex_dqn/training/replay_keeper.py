@@ -1,8 +1,10 @@
 """Keeps the shards in service. One that comes back blank gets its last snapshot, whoever ran it."""
 
+import functools
 import logging
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
@@ -11,12 +13,12 @@ import grpc
 from apex_core import seeds
 from apex_core.errors import UsageError
 from apex_core.replay.client import ShardClient
-from apex_core.replay.protocol import ReplayError
-from apex_core.replay.replay_pb2 import SnapshotPage, Status
+from apex_core.replay.protocol import LEASE_S, ReplayError
+from apex_core.replay.replay_pb2 import Status
 from apex_core.system.signals import StopRequested
-from apex_dqn.run.checkpoints import Checkpoints
+from apex_dqn.run.checkpoints import Checkpoints, ShardPages
 from apex_dqn.runtime.messages import Launch, Role
-from apex_dqn.runtime.outages import Outage
+from apex_dqn.training.outages import Outage
 
 _log = logging.getLogger(__name__)
 
@@ -40,14 +42,11 @@ class ReplayKeeper:
 
     def start(self) -> None:
         for index in range(len(self.shards)):
-            try:
-                self._configure(index, self.launch.incarnation)
-            except ReplayError as error:
-                raise UsageError(str(error)) from None
+            self._claim(index)
         # The checkpoint has just been verified.
         list(self.executor.map(lambda i: self._restore(i, verify=False), range(len(self.shards))))
 
-    def look(self) -> list[Status]:
+    def poll(self) -> list[Status]:
         """The statuses of the shards that are in service."""
         self._answers = list(self.executor.map(_ask, self.shards))
         before, self._serving = self._serving, {}
@@ -58,14 +57,14 @@ class ReplayKeeper:
                 _log.warning(f"Shard {index} is out of service.")
         return list(self._serving.values())
 
-    def tend(self) -> None:
+    def restore_blank_shards(self) -> None:
         """Raises GaveUpError once no shard has been in service for too long."""
         for index, job in list(self._restoring.items()):
             if job.done() and not _was_cut_short(job):
                 del self._restoring[index]
                 self._returns[index] += 1
                 _log.info(f"Shard {index} is back, with its last snapshot.")
-        serving = self.look()
+        serving = self.poll()
         for index, answer in enumerate(self._answers):
             if self._needs_snapshot(index, answer):
                 incarnation = self.next_incarnation()
@@ -74,7 +73,7 @@ class ReplayKeeper:
         self._outage.note(None if serving else next(errors, None))
         self._outage.check()
 
-    def amend(self, role: Role) -> Role:
+    def with_shard_state(self, role: Role) -> Role:
         """A shard works once it has its replay. Only here are a user's servers seen to restart."""
         if role.role != "shard":
             return role
@@ -83,10 +82,24 @@ class ReplayKeeper:
             restarts=restarts, working=role.working and role.index in self._serving
         )
 
-    def snapshots(self) -> list[Callable[[], Iterable[SnapshotPage]] | None]:
-        """For each shard, as of the last look: None unless it was in service."""
-        shards = enumerate(self.shards)
-        return [shard.snapshot if index in self._serving else None for index, shard in shards]
+    def snapshots(self) -> list[ShardPages | None]:
+        """For each shard, as of the last `poll`: None unless it was in service."""
+        return [
+            functools.partial(shard.snapshot, self._serving[i]) if i in self._serving else None
+            for i, shard in enumerate(self.shards)
+        ]
+
+    def _claim(self, index: int) -> None:
+        """A launch of this run that was killed a moment ago still holds the shard, for a while."""
+        deadline = time.monotonic() + LEASE_S + 1
+        while True:
+            try:
+                return self._configure(index, self.launch.incarnation)
+            except ReplayError as error:
+                if error.code != grpc.StatusCode.ALREADY_EXISTS or time.monotonic() > deadline:
+                    raise UsageError(str(error)) from None
+            self.check_stop()
+            time.sleep(0.5)
 
     def _needs_snapshot(self, index: int, answer: Status | ReplayError) -> bool:
         is_blank = isinstance(answer, ReplayError) and answer.code == grpc.StatusCode.NOT_FOUND

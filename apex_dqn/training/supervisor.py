@@ -1,4 +1,4 @@
-"""One start of a run: bring up the roles, keep them working, record, save."""
+"""One start of a run: bring up the roles, watch them, record and save. They work by themselves."""
 
 import contextlib
 import dataclasses
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from apex_core.errors import RunError, UsageError
 from apex_core.system.signals import Stop
 from apex_dqn.preflight import resources, user_code
 from apex_dqn.run import scaling
@@ -16,8 +17,8 @@ from apex_dqn.run.folder import RunFolder
 from apex_dqn.run.policies import Policies
 from apex_dqn.run.records import Records, Row
 from apex_dqn.run.wandb_log import WandbLog
+from apex_dqn.runtime.faults import GaveUpError
 from apex_dqn.runtime.messages import (
-    Cluster,
     EvaluatorReport,
     Launch,
     LearnerReport,
@@ -25,9 +26,12 @@ from apex_dqn.runtime.messages import (
     Recovery,
     Report,
     Role,
+    Runtime,
+    SavedLearner,
 )
-from apex_dqn.runtime.outages import GaveUpError, Outage
+from apex_dqn.training.checkpointer import Checkpointer
 from apex_dqn.training.notices import Notices
+from apex_dqn.training.outages import Outage
 from apex_dqn.training.progress import Progress
 from apex_dqn.training.replay_keeper import ReplayKeeper
 
@@ -48,16 +52,45 @@ class Supervisor:
     stop: Stop
     announce: Callable[[Row, list[Role]], None]
 
+    _awaits_learner = False  # For its part of a checkpoint.
+
     def run(self) -> None:
         """Train until the budget is reached or a stop is requested, and then save."""
         with contextlib.ExitStack() as stack:
             self._start(stack)
             try:
-                self._train()
-            except GaveUpError:
-                self._save(last=True)
+                self._watch()
+            except (RunError, UsageError):
+                with contextlib.suppress(RunError, UsageError):  # The first failure is the cause.
+                    self._finish()
                 raise
-            self._save(last=True)
+            self._finish()
+
+    def _watch(self) -> None:
+        placement, runtime = self.launch.config.placement, self._runtime
+        chores = [
+            _every(_REPLAY_PERIOD_S, self._replay.restore_blank_shards),
+            _every(_REQUEST_PERIOD_S, self._answer_requests),
+            _every(placement.metrics_period_s, self._record_metrics),
+            _every(placement.checkpoint_period_s, self._start_checkpoint, self._is_not_saving),
+            _every(_POLICY_PERIOD_S, self._checkpointer.save_published_policy),
+        ]
+        self._record_metrics()
+        while not (self.stop.state or (self.progress.budget_reached and runtime.has_learner)):
+            for chore in chores:
+                next(chore)
+            self._take(runtime.poll(self.progress.orders()))
+            if runtime.failure:
+                raise runtime.failure
+            self._checkpointer.check()
+            self._store_outage.check()
+
+    def _finish(self) -> None:
+        self._take(self._runtime.finish())
+        self._wait_for_learner()  # One that was asked for earlier lacks the last steps.
+        self._start_checkpoint()
+        self._wait_for_learner()
+        self._checkpointer.check(wait=True)
 
     def _start(self, stack: contextlib.ExitStack) -> None:
         config, spec = self.launch.config, self.launch.spec
@@ -65,12 +98,13 @@ class Supervisor:
         if config.placement.wandb:
             self._wandb = WandbLog(config, self.launch.run_id, self.folder)
             stack.callback(self._wandb.close)
-        # Entered before the cluster, so that it waits for its jobs only once the shards have gone.
+        # Entered before the runtime, so that it waits for its jobs only once the shards have gone.
         executor = stack.enter_context(ThreadPoolExecutor(2 * config.placement.shard_count))
-        cluster = self._cluster = self._start_cluster(stack)
+        runtime = self._runtime = self._open_runtime(stack)
+        runtime.start_replay()
         self._replay = ReplayKeeper(
             self.launch,
-            cluster.shards,
+            runtime.shards,
             self.checkpoints,
             resources.replay_budget(config, spec),
             self.folder.next_incarnation,
@@ -78,56 +112,39 @@ class Supervisor:
             executor,
         )
         self._replay.start()
-        learner = cluster.start_roles(self._learner_start())
+        learner = runtime.start_roles()
         _log.info(
-            f"{learner} Actors: {cluster.placement.actors}, playing {config.env.games} "
-            f"games. Replay shards: {len(cluster.shards)}."
+            f"{learner} Actors: {runtime.placement.actors}, playing {config.env.games} "
+            f"games. Replay shards: {len(runtime.shards)}."
         )
-        if idle := cluster.placement.idle_cpus:
+        if idle := runtime.placement.idle_cpus:
             _log.info(f"{idle} CPUs have no game to play; raise env.games, or try --preset apex.")
 
-        self._policies = Policies(self.folder, cluster.weight_store)
+        self._policies = Policies(self.folder, runtime.weight_store)
+        self._checkpointer = Checkpointer(self.folder, self.checkpoints, self._policies)
+        stack.callback(self._checkpointer.close)
         self._notices = Notices(config, spec, self.folder.checkpoints)
         self._store_outage = Outage("the weight store", config.placement.outage_timeout_s)
         self._records = Records(self.folder, self.record_sizes, self.progress.frames)
         stack.callback(self._records.close)
         self.folder.final_eval.unlink(missing_ok=True)
 
-    def _start_cluster(self, stack: contextlib.ExitStack) -> Cluster:
+    def _open_runtime(self, stack: contextlib.ExitStack) -> Runtime:
         placement = self.launch.config.placement
+        recovery = Recovery(self._next_launch, self._learner_start)
         if placement.inline:
-            from apex_dqn.runtime.inline import inline_cluster
+            from apex_dqn.runtime.inline import inline_runtime
 
-            return stack.enter_context(inline_cluster(self.launch))
+            return stack.enter_context(inline_runtime(self.launch, recovery, self.stop))
 
         from apex_dqn.runtime.ray.start import running_ray
 
-        modules = user_code.files_to_send(self.launch.config)
-        stack.enter_context(running_ray(placement.ray, self.folder.logs, modules, placement.cpus))
-        from apex_dqn.runtime.ray.runtime import RayCluster
+        modules, log = user_code.files_to_send(self.launch.config), self.folder.roles_log
+        stack.enter_context(running_ray(placement.ray, log, modules, placement.cpus))
+        from apex_dqn.runtime.ray.runtime import RayRuntime
 
-        recovery = Recovery(self._next_launch, self._learner_start)
-        cluster = RayCluster(self.launch, recovery, self.stop.check)
-        return stack.enter_context(contextlib.closing(cluster))
-
-    def _train(self) -> None:
-        placement = self.launch.config.placement
-        chores = [
-            _every(_REPLAY_PERIOD_S, self._replay.tend),
-            _every(_REQUEST_PERIOD_S, self._answer_requests),
-            _every(placement.metrics_period_s, self._record_metrics),
-            _every(_POLICY_PERIOD_S, self._policies.save_published),
-            _every(placement.checkpoint_period_s, self._save),
-        ]
-        self._record_metrics()
-        while not (self.stop.state or (self.progress.budget_reached and self._cluster.has_learner)):
-            for chore in chores:
-                next(chore)
-            self._take(self._cluster.advance(self.progress.orders()))
-            self._store_outage.check()
-
-    def _answer_requests(self) -> None:
-        scaling.answer_requests(self.folder.path, self._cluster.resize)
+        runtime = RayRuntime(self.launch, recovery, self.stop.check)
+        return stack.enter_context(contextlib.closing(runtime))
 
     def _next_launch(self) -> Launch:
         incarnation, steps = self.folder.next_incarnation(), self.progress.counters.steps
@@ -139,45 +156,70 @@ class Supervisor:
         first_policy = self.launch.config.learner.init_from
         return LearnerStart(policy=Path(first_policy).read_bytes() if first_policy else None)
 
+    def _answer_requests(self) -> None:
+        scaling.answer_requests(self.folder.path, self._runtime.resize)
+
     def _take(self, reports: list[Report]) -> None:
-        self._records.add_episodes(row for report in reports for row in self.progress.add(report))
+        episodes: list[Row] = []
         for report in reports:
+            if isinstance(report, SavedLearner):
+                self._records.add_episodes(episodes)
+                episodes = []
+                self._write_checkpoint(report)
+                continue
+            episodes += self.progress.add(report)
             if isinstance(report, EvaluatorReport):
                 for evaluated in report.results:
                     self._policies.keep_if_best(evaluated)
             elif isinstance(report, LearnerReport):
                 self._store_outage.note(report.publish_failure)
+        self._records.add_episodes(episodes)
 
     def _record_metrics(self) -> Row:
-        shards = self._replay.look()
-        roles = [self._replay.amend(role) for role in self._cluster.roles]
+        shards = self._replay.poll()
+        roles = [self._replay.with_shard_state(role) for role in self._runtime.roles]
         row = self.progress.metrics(shards, roles)
         self._records.add_metrics(row)
         if self._wandb:
             self._wandb.add(row)
-        self._notices.check(row)
+        self._notices.check(row, sum(shard.inserted for shard in shards), self.progress.hindrance)
         self.announce(row, roles)
         return row
 
-    def _save(self, last: bool = False) -> None:
-        self._take(self._cluster.pause(finish=last))
-        saved = self._cluster.save_learner(self.progress.frames)
+    def _is_not_saving(self) -> bool:
+        return self._checkpointer.is_idle and not self._awaits_learner
+
+    def _start_checkpoint(self) -> None:
+        self._runtime.request_save()
+        self._awaits_learner = True
+
+    def _wait_for_learner(self) -> None:
+        """Reports that follow its answer are of updates that no checkpoint will hold."""
+        while self._awaits_learner:
+            reports = self._runtime.poll(self.progress.orders()._replace(steps_left=0))
+            answers = [i for i, report in enumerate(reports) if isinstance(report, SavedLearner)]
+            self._take(reports[: answers[0] + 1] if answers else reports)
+
+    def _write_checkpoint(self, learner: SavedLearner) -> None:
+        """The counters, the records and the replay are taken as they are at its answer."""
+        self._awaits_learner, failure = False, self._runtime.failure
+        if failure and not (learner.state or isinstance(failure, GaveUpError)):
+            raise failure  # The learner has diverged, so the last checkpoint stays as it was.
         row = self._record_metrics()
-        state, policy = saved or (None, None)
-        # First, since a run whose last checkpoint is there never writes a policy again.
-        if policy := self.progress.winning_policy or policy:
-            self._policies.save(policy)
-        else:
-            self._policies.save_published()
-        self.checkpoints.save(state, self._replay.snapshots(), row, self._records.sizes())
-        self.folder.note_checkpoint()
+        replay = self._replay.snapshots()
+        if not (learner.state or any(replay)):
+            return  # It would be the last checkpoint again, with less of the budget left.
+        learner = learner._replace(policy=self.progress.winning_policy or learner.policy)
+        self._checkpointer.save(learner, replay, row, self._records.sizes())
 
 
-def _every(period_s: float, chore: Callable[[], object]) -> Iterator[None]:
+def _every(
+    period_s: float, chore: Callable[[], object], can: Callable[[], bool] = lambda: True
+) -> Iterator[None]:
     """Each `next` does the chore if it is due. A slow one still leaves half a period for others."""
     due = time.monotonic() + period_s
     while True:
-        if (start := time.monotonic()) >= due:
+        if (start := time.monotonic()) >= due and can():
             chore()
             due = max(start + period_s, time.monotonic() + period_s / 2)
         yield

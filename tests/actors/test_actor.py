@@ -4,6 +4,7 @@ import torch
 
 from apex_actors.exploration import epsilon_greedy, epsilon_ladder
 from apex_core import seeds
+from apex_core.config import ActorConfig
 from apex_core.experience.priorities import absolute_error
 from apex_core.experience.returns import fold
 from apex_core.nn.batch import Batch
@@ -28,8 +29,8 @@ def spy_on_steps(actor, record):
 
 
 def test_the_ladder():
-    np.testing.assert_allclose(epsilon_ladder(8, 0.4, 7), 0.4 ** np.arange(1, 9))
-    assert epsilon_ladder(1, 0.4, 7).tolist() == [0.4]
+    np.testing.assert_allclose(epsilon_ladder(8, ActorConfig()), 0.4 ** np.arange(1, 9))
+    assert epsilon_ladder(1, ActorConfig()).tolist() == [0.4]
 
 
 def test_each_game_explores_at_its_own_rate():
@@ -92,6 +93,7 @@ def test_the_newest_weights_reach_every_actor_within_the_sync_period():
         assert taken == [{1}] * 4 + [{3}] * 2
 
 
+@pytest.mark.slow
 def test_samples_are_what_interleaved_and_restarted_actors_saw():
     settings = {
         "placement.actors": 2,

@@ -35,9 +35,13 @@ def test_the_first_games_started_count_however_long_they_last():
     assert play(info, 5, epsilon=1) == many[:5]
 
 
+@pytest.mark.slow
 def test_a_policy_that_never_fires_ends_at_the_frame_cap():
-    settings = {"env.max_episode_frames": 400, "network.channels": [1, 1, 1]}
-    (episode,) = play(make_launch("breakout", settings).policy_info, 1, epsilon=0)
+    info = make_launch("breakout", {"env.max_episode_frames": 400}).policy_info
+    with evaluation_games(info, 1) as (game,):
+        match = Match(game, 0, np.random.default_rng(0))
+        while (episode := match.episode) is None:
+            match.step(np.array([[1, 0, 0, 0]]))
     assert (episode.score, episode.length, episode.truncated) == (0, 27_000, True)
 
 

@@ -38,6 +38,7 @@ def test_a_game_that_is_cut_off_ends_on_its_real_last_frame():
     np.testing.assert_array_equal(cut.first_frames, first_frames)
 
 
+@pytest.mark.slow
 def test_noop_starts_vary_and_actions_do_not_stick():
     games = AtariGames(EnvConfig(protocol="noop", max_episode_frames=4), 1)
     games.reset(np.array([0]))
@@ -85,6 +86,7 @@ def test_a_score_is_bare_ales_for_the_whole_game_at_four_frames_a_step():
     assert lives_lost >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["seaquest", "riverraid", "air_raid"])  # The last is taller.
 def test_stacks_equal_those_of_ales_own_preprocessing(game):
     games = AtariGames(EnvConfig(game=game, max_episode_frames=200), 2)

@@ -50,6 +50,7 @@ def visited(env, policy):
     return np.linalg.matrix_power(np.eye(len(policy)) + moves, len(policy))[env.reset()[0]] > 0
 
 
+@pytest.mark.slow
 def test_the_oracle_agrees_with_itself_and_with_sums_by_hand():
     lake, cliff = gymnasium.make("FrozenLake-v1"), gymnasium.make("CliffWalking-v1")
     best = tabular.value_iteration(lake, 0.9)
@@ -69,24 +70,28 @@ def test_the_oracle_agrees_with_itself_and_with_sums_by_hand():
     )
 
 
-def learned_table(folder, game, frames, rate):
-    """On Ray, with two actors and two shards."""
+def learned_table(folder, game, frames, rate, *where):
+    """With two actors and two shards."""
     settings = TABLE | {"learner.learning_rate": rate, "learner.decay_updates": frames // 100}
     flags = [f"--set={name}={str(value).lower()}" for name, value in settings.items()]
-    flags += ["--frames", frames, "--run-dir", folder, "--actors=2", "--no-eval"]
+    flags += ["--frames", frames, "--run-dir", folder, "--actors=2", "--no-eval", *where]
     output_of(apex("train", game, *flags))
     env = gymnasium.make(game)
     q = apex_dqn.load_policy(folder).q_values(np.eye(env.observation_space.n)[:, None])
     return env, q, tabular.value_iteration(env, 0.99)
 
 
+@pytest.mark.slow
 def test_the_table_reaches_the_optimal_values_on_the_slippery_lake(tmp_path):
-    env, q, best = learned_table(tmp_path, "FrozenLake-v1", 500_000, 0.01)
+    env, q, best = learned_table(
+        tmp_path, "FrozenLake-v1", 500_000, 0.01, "--inline", "--set=placement.cpus=1"
+    )
     states = visited(env, best.argmax(1))
     assert states.sum() >= 10
     np.testing.assert_allclose(q[states], best[states], atol=0.05)
 
 
+@pytest.mark.ray
 def test_the_table_walks_along_the_cliff(tmp_path):
     env, q, best = learned_table(tmp_path, "CliffWalking-v1", 150_000, 0.5)
     assert tabular.exact_values(env, q.argmax(1), 0.99)[36] == pytest.approx(best[36].max())
@@ -101,6 +106,7 @@ def test_two_tables_overestimate_less_than_one():
     assert abs(double) < single / 4
 
 
+@pytest.mark.slow
 def test_double_dqn_overestimates_less_than_dqn():
     def value_at_the_door(double):
         settings = EXACT | {"learner.double": double, "actor.epsilon_base": 1, "env.games": 32}
@@ -120,6 +126,7 @@ def test_double_dqn_overestimates_less_than_dqn():
     assert abs(double) < single / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("removed", "change"),
     [
@@ -145,6 +152,7 @@ def test_the_deadly_triad_diverges_only_when_whole(removed, change):
     assert last > 1000 * first if removed == "nothing" else last <= first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "finds_it"), [(0.1, True), ("off", False)])
 def test_the_novelty_bonus_finds_a_reward_that_chance_does_not(scale, finds_it):
     settings = {"learner.novelty_scale": scale, "env.games": 16, "actor.sync_period_steps": 4}

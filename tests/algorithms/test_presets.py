@@ -38,6 +38,7 @@ def learns_spot(settings):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_learns_a_toy_task(preset, device):
@@ -48,12 +49,14 @@ def test_every_preset_learns_a_toy_task(preset, device):
     assert learns_spot(settings | {"replay.samples_per_insert": 8})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "mlp", "transformer"])
 def test_the_other_torsos_learn_it_too(kind):
     settings = {"network.kind": kind, "learner.target_period_updates": 40}
     assert learns_spot(settings | {"replay.samples_per_insert": 8, "learner.average_updates": 4})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "head"),
     list(

@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import pytest
 
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import ReplayError
@@ -66,3 +67,15 @@ def test_a_shard_that_is_down_loses_its_turns_and_gets_its_insert_later():
     writer.drain(60)
     assert well.stats().inserted + ill.stats().inserted == 10 * INSERT_TRANSITIONS + 1
     assert ill.stats().inserted // INSERT_TRANSITIONS == 1
+
+
+@pytest.mark.parametrize("has_another", [True, False])
+def test_the_last_steps_go_round_a_shard_that_is_down_or_are_counted(has_another):
+    blank, well = local_shard(), local_shard(capacity=10_000)
+    blank.release()
+    writer = ChunkWriter([blank] + [well] * has_another, 0, 1, ImmediateExecutor(), 0)
+    for _ in range(3):
+        writer.add([CHUNK])
+    writer.drain(60 if has_another else 0.05)
+    counts = well.stats().inserted, writer.dropped
+    assert counts == ((768, 0) if has_another else (0, 768))

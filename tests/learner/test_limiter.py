@@ -51,6 +51,7 @@ def test_off_waits_for_warm_up_only():
     assert not limiter.allowances()[0].HasField("inserted")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("actors", "actor_turns", "learner_turns"), [(1, 1, 9), (4, 1, 2), (16, 1, 3), (4, 40, 1)]
 )
@@ -71,6 +72,7 @@ def test_the_ratio_holds_whichever_side_is_faster(actors, actor_turns, learner_t
     assert ratio == pytest.approx(0.7, rel=0.05)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.fixed_dictionaries(

@@ -90,6 +90,7 @@ def go_on_from_files(folder):
         file.write_bytes(trainer.save())
 
 
+@pytest.mark.slow
 def test_a_saved_trainer_goes_on_bit_for_bit_in_a_new_process(tmp_path):
     trainers = [resumable(*variant, seed=0) for variant in RESUMED]
     for index, trainer in enumerate(trainers):
@@ -156,6 +157,7 @@ def test_the_learning_rate_falls_and_stays():
     assert [learning_rate(config, updates) for updates in (0, 5, 10, 99)] == [8, 5, 2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "expected"), [("Endless-v0", 0.5 / (1 - 0.8)), ("OneStep-v0", 0.5)]
 )

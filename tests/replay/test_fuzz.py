@@ -119,6 +119,7 @@ def test_the_decoder_survives_whatever_a_shard_sends(data):
     assert (memory[:, [0, 4]] == 7).all()
 
 
+@pytest.mark.slow
 @fuzz
 @given(st.data())
 def test_a_damaged_snapshot_is_refused_or_is_safe_to_sample(data):
@@ -130,6 +131,7 @@ def test_a_damaged_snapshot_is_refused_or_is_safe_to_sample(data):
     assert_sound(shard)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0 if "FUZZ_EXAMPLES" in os.environ else 240)
 def test_all_of_them_again_with_bounds_checks(tmp_path):
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -1,4 +1,5 @@
 import threading
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -12,6 +13,7 @@ from apex_core.replay.protocol import MAX_REQUEST_BYTES, METHODS, ReplayError
 from apex_core.replay.replay_pb2 import InsertRequest
 from apex_core.replay.tls import Identity, Trust
 from apex_core.replay.transport import GrpcTransport
+from apex_replay import service
 from apex_replay.server import ShardServer
 from tests.support import NUMBERS, fill, numbered_chunk, sample
 
@@ -47,6 +49,22 @@ def test_every_call_needs_the_token_and_the_run(server, method):
     with pytest.raises(ReplayError, match="held by another run"):
         GrpcTransport(server.address, "token", "other")(method, request)
     assert shard.stats().size == 1
+
+
+def test_a_copy_of_a_run_gets_its_shard_only_once_the_original_has_gone(server, monkeypatch):
+    monkeypatch.setattr(service, "time", clock := SimpleNamespace(monotonic=lambda: 0))
+    fill(original := connect(server, "run:first"), [1])
+    for seconds in (5, 10, 15):
+        clock.monotonic = lambda seconds=seconds: seconds
+        with pytest.raises(ReplayError, match="in use by a live run"):
+            connect(server, "run:copy")
+        assert original.stats().size == 1
+    clock.monotonic = lambda: 24
+    with pytest.raises(ReplayError, match="held by another run"):
+        connect(server, "other:first")
+    assert connect(server, "run:copy").stats().size == 0
+    with pytest.raises(ReplayError, match="held by another run"):
+        original.stats()
 
 
 def test_another_protocol_version_is_refused(server):

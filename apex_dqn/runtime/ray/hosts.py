@@ -1,6 +1,7 @@
-"""The Ray actors. Each holds one role, and lets it work for a short while per call.
+"""The Ray actors. Each holds one role, and loops over it until it is told to finish.
 
-They import torch themselves, when they need it, since the launcher and the shards load this too.
+The loop has the process's main thread, which some environments need. The hosts import torch
+themselves, when they need it, since the launcher and the shards load this too.
 """
 
 import contextlib
@@ -12,206 +13,206 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 import threadpoolctl
 
-from apex_actors.games import no_heartbeat
 from apex_core import seeds
-from apex_core.errors import users_line
 from apex_core.replay.client import ShardClient
 from apex_core.replay.transport import GrpcTransport
 from apex_core.system.allocator import keep_freed_memory
+from apex_core.system.signals import STOP_SIGNALS
 from apex_core.user import plugins
 from apex_core.weights.node_cache import NodeWeights
 from apex_core.weights.store import WeightStore
-from apex_dqn.preflight.access import Access
 from apex_dqn.preflight.placement import Placement
-from apex_dqn.runtime.messages import Launch, LearnerStart, Orders, Report, SavedLearner
-from apex_dqn.runtime.ray.heartbeats import Heart
+from apex_dqn.runtime import reports
+from apex_dqn.runtime.faults import Fault
+from apex_dqn.runtime.messages import DRAIN_S, Launch, LearnerStart, Report
+from apex_dqn.runtime.ray.board import Bulletin, RayWeightStore
+from apex_dqn.runtime.ray.link import Finished, Link, Started
 from apex_dqn.runtime.ray.start import REAL_HOME
-from apex_dqn.runtime.ray.weights import RayWeightStore
+from apex_dqn.runtime.workers import Location, Task
 
 if TYPE_CHECKING:
     from apex_dqn.runtime.assembly import Assembly
 
-_TURN_S = 0.4
-_SHARD_TURN_S = 1
-_ACTOR_WAIT_S = 0.01
-_LEARNER_WAIT_S = 0.03  # It asks every shard for news after each wait.
-_EVALUATOR_WAIT_S = 0.1
 _NICENESS = 5  # Where roles share cores, one slow learner would hold up all the others.
 
 
-class Wiring(NamedTuple):
-    """How to reach the other roles."""
+class Job(NamedTuple):
+    """One run of a host's loop."""
 
-    launch: Launch
+    id: int
+    task: Task
     placement: Placement
-    shard_addresses: list[str]
-    weight_board: Any
-    heartbeat_board: Any = None
-
-    def transports(self) -> list[GrpcTransport]:
-        access, run_id = self.launch.access, self.launch.run_id
-        return [GrpcTransport(a, access.token, run_id, access.trust) for a in self.shard_addresses]
-
-    def weight_store(self) -> WeightStore:
-        launch = self.launch
-        if launch.access.redis is None:
-            return RayWeightStore(self.weight_board)
-        from apex_core.weights.redis_store import RedisWeightStore
-
-        return RedisWeightStore(launch.access.redis, f"{launch.run_id}:{launch.nonce}")
+    board: Any
+    bulletin: Bulletin
+    learner_start: LearnerStart | None
 
 
-class Roster(NamedTuple):
-    """What may change from one turn to the next."""
+def transports(launch: Launch, addresses: list[str]) -> list[GrpcTransport]:
+    access = launch.access
+    return [GrpcTransport(each, access.token, launch.key, access.trust) for each in addresses]
 
-    shard_addresses: list[str]
-    actors: int
-    actor_nodes: int
+
+def weight_store(launch: Launch, board: Any) -> WeightStore:
+    if launch.access.redis is None:
+        return RayWeightStore(board)
+    from apex_core.weights.redis_store import RedisWeightStore
+
+    return RedisWeightStore(launch.access.redis, launch.key)
 
 
 class Host:
+    wait_s = 0.1  # After a step that had nothing to do.
+
     def __init__(self) -> None:
         keep_freed_memory()
         if home := os.environ.get(REAL_HOME):
             os.environ["HOME"] = home
 
-    def locate(self) -> tuple[str, int, str]:
-        return socket.gethostname(), os.getpid(), ray.get_runtime_context().get_node_id()
+    def locate(self) -> Location:
+        return Location(socket.gethostname(), os.getpid(), ray.get_runtime_context().get_node_id())
 
     def preload(self) -> None:
-        """Import what `start` will need."""
+        """Import what `run` will need."""
+
+    def run(self, job: Job) -> Fault | None:
+        with contextlib.closing(Link(job.board, job.id, job.bulletin)) as self._link:
+            try:
+                with contextlib.ExitStack() as self._open_games:
+                    self._link.send(Started(self._start(job)))
+                    self._loop()
+                    self._finish()
+            except Exception as error:
+                with contextlib.suppress(Exception):  # An actor's steps up to here are sound.
+                    self._finish()
+                return Fault.of(error, traceback.format_exc())
+            self._link.send(Finished())
+        return None
+
+    def _loop(self) -> None:
+        link, report_due = self._link, 0.0
+        while not link.must_finish:
+            if not self._step():
+                time.sleep(self.wait_s)
+            link.beat()
+            if time.monotonic() >= report_due:
+                report_due = time.monotonic() + link.bulletin.period_s
+                self._follow(link.bulletin)
+                link.send(*self._reports())
+
+    def _start(self, job: Job) -> Any:
+        raise NotImplementedError
+
+    def _step(self) -> bool:
+        return False
+
+    def _follow(self, bulletin: Bulletin) -> None:
+        pass
+
+    def _reports(self) -> list[Report]:
+        return []
+
+    def _finish(self) -> None:
+        self._link.send(*self._reports())
 
 
 class ShardHost(Host):
-    def start(self, access: Access) -> str:
+    """The server has threads of its own, so the loop is only a heartbeat."""
+
+    wait_s = 1
+
+    def _start(self, job: Job) -> str:
         from apex_replay.server import ShardServer
 
-        listen = f"{ray.util.get_node_ip_address()}:0"
+        access, listen = job.task.launch.access, f"{ray.util.get_node_ip_address()}:0"
         self._server = ShardServer(listen, access.token, access.identity)
         return self._server.address
-
-    def work(self, *_: object) -> None:
-        time.sleep(_SHARD_TURN_S)  # Only a heartbeat: the server has threads of its own.
 
 
 class TorchHost(Host):
     def __init__(self) -> None:
         super().__init__()
-        self._open_games = contextlib.ExitStack()
         _let_children_be_stopped()
-
-    def close(self) -> None:
-        self._open_games.close()
-
-    @contextlib.contextmanager
-    def _closing_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if where := users_line(error):
-                error.add_note(f"at {where}")  # Its traceback does not travel.
-            with contextlib.suppress(Exception):
-                self.close()
-            raise
 
     def preload(self) -> None:
         importlib.import_module("apex_dqn.runtime.assembly")
 
-    def _assemble(self, wiring: Wiring, threads: int, *keys: int) -> "Assembly":
+    def _assemble(self, job: Job, threads: int, stream: seeds.Stream) -> "Assembly":
         import torch
 
         from apex_dqn.runtime.assembly import Assembly
 
+        launch = job.task.launch
         threadpoolctl.threadpool_limits(1, "blas")
         torch.set_num_threads(threads)
-        self._transports = wiring.transports()
-        shards = [ShardClient(each, wiring.launch.chunk_spec) for each in self._transports]
-        launch, board = wiring.launch, wiring.heartbeat_board
         plugins.provided |= launch.objects
-        seeds.seed_globals(launch.config.seed, *keys, launch.incarnation)
-        heart = Heart(board, self.locate()[:2]) if board else no_heartbeat
-        store = wiring.weight_store()
-        return Assembly(launch, wiring.placement, shards, store, heart, self._open_games)
+        seeds.seed_globals(launch.config.seed, stream, launch.incarnation, job.task.number)
+        self._transports = transports(launch, job.bulletin.shard_addresses)
+        shards = [ShardClient(each, launch.chunk_spec) for each in self._transports]
+        store = weight_store(launch, job.board)
+        return Assembly(launch, job.placement, shards, store, self._link.beat, self._open_games)
 
-    def _take_turn(self, step: Callable[[], bool], wait_s: float) -> float:
-        """Step a role for one turn. Returns the time that it spent waiting."""
-        end, waited_s = time.monotonic() + _TURN_S, 0.0
-        with self._closing_on_error():
-            while time.monotonic() < end:
-                if not step():
-                    time.sleep(wait_s)
-                    waited_s += wait_s
-        return waited_s
-
-    def _redirect(self, roster: Roster) -> None:
-        for transport, address in zip(self._transports, roster.shard_addresses, strict=True):
+    def _follow(self, bulletin: Bulletin) -> None:
+        for transport, address in zip(self._transports, bulletin.shard_addresses, strict=True):
             transport.redirect(address)
 
 
 class ActorHost(TorchHost):
-    def start(self, wiring: Wiring, index: int) -> None:
-        """Called again whenever the game slots are dealt again."""
-        assembly, context = (
-            self._assemble(wiring, 1, seeds.Stream.GAMES, index),
-            ray.get_runtime_context(),
-        )
-        name = f"apex-weights-{wiring.launch.nonce}-{context.get_node_id()[:8]}"
+    wait_s = 0.01
+
+    def _start(self, job: Job) -> None:
+        assembly, context = self._assemble(job, 1, seeds.Stream.GAMES), ray.get_runtime_context()
+        name = f"apex-weights-{job.task.launch.nonce}-{context.get_node_id()[:8]}"
         store = NodeWeights(assembly.weight_store, Path(context.get_temp_dir(), name))
-        with self._closing_on_error():
-            self._actor = dataclasses.replace(assembly, weight_store=store).actor(index)
+        self._actor = dataclasses.replace(assembly, weight_store=store).actor(job.task.number)
         os.nice(max(0, _NICENESS - os.nice(0)))
 
-    def work(self, orders: Orders, roster: Roster, reported_steps: int) -> Report:
-        self._redirect(roster)
-        last_step = reported_steps + orders.steps_left / roster.actors
-        self._take_turn(lambda: self._actor.steps < last_step and self._actor.step(), _ACTOR_WAIT_S)
-        return self._report()
+    def _step(self) -> bool:
+        return self._actor.steps < self._link.last_step and self._actor.step()
 
-    def finish(self, roster: Roster, patience_s: float) -> Report:
-        self._redirect(roster)
-        self._actor.finish(patience_s)
-        report = self._report()
+    def _reports(self) -> list[Report]:
+        return [reports.from_actor(self._actor)]
+
+    def _finish(self) -> None:
+        self._follow(self._link.bulletin)
+        self._actor.finish(DRAIN_S)
+        super()._finish()
         self._actor.weight_store.clear()
         del self._actor
-        self.close()
-        return report
-
-    def _report(self) -> Report:
-        from apex_dqn.runtime import reports
-
-        return reports.from_actor(self._actor)
 
 
 class LearnerHost(TorchHost):
-    def start(self, wiring: Wiring, start: LearnerStart) -> str:
-        from apex_dqn.runtime import reports
+    wait_s = 0.03  # It asks every shard for news after each wait.
 
-        self._learner = self._assemble(wiring, wiring.placement.learner_threads).learner(start)
-        self._waited_s = 0.0
+    def _start(self, job: Job) -> str:
+        assembly = self._assemble(job, job.placement.learner_threads, seeds.Stream.SAMPLER)
+        self._learner = assembly.learner(job.learner_start or LearnerStart())
+        self._waits, self._saves = 0, job.bulletin.saves
         return reports.describe_learner(self._learner)
 
-    def work(self, orders: Orders, roster: Roster) -> Report:
-        from apex_dqn.runtime import reports
+    def _step(self) -> bool:
+        if (bulletin := self._link.bulletin).saves > self._saves:
+            self._saves = bulletin.saves
+            self._link.send(*self._reports(), reports.save(self._learner, bulletin.orders.frames))
+        has_learned = self._learner.step()
+        self._waits += not has_learned
+        return has_learned
 
-        self._redirect(roster)
-        self._learner.frames = orders.frames
-        self._learner.feed.expect_writers(roster.actors)
-        self._learner.publisher.nodes = roster.actor_nodes
-        self._waited_s += self._take_turn(self._learner.step, _LEARNER_WAIT_S)
-        paced_s = self._learner.pace.refusals * _LEARNER_WAIT_S  # That is not for the actors.
-        return reports.from_learner(self._learner, self._waited_s - paced_s)
+    def _follow(self, bulletin: Bulletin) -> None:
+        super()._follow(bulletin)
+        self._learner.frames = bulletin.orders.frames
+        self._learner.feed.expect_writers(bulletin.actors)
+        self._learner.publisher.nodes = bulletin.actor_nodes
 
-    def save(self, frames: int) -> SavedLearner:
-        from apex_dqn.runtime import reports
-
-        return reports.save(self._learner, frames)
+    def _reports(self) -> list[Report]:
+        waits_for_actors = self._waits - self._learner.pace.refusals
+        return [reports.from_learner(self._learner, waits_for_actors * self.wait_s)]
 
 
 class EvaluatorHost(TorchHost):
@@ -220,24 +221,18 @@ class EvaluatorHost(TorchHost):
     def preload(self) -> None:
         """Nothing yet: the other roles need the CPUs first."""
 
-    def start(self, wiring: Wiring, _: int) -> None:
-        with self._closing_on_error():
-            self._evaluator = self._assemble(wiring, 1, seeds.Stream.EVALUATOR).evaluator()
-        self._cpus = wiring.placement.evaluator_cpus
+    def _start(self, job: Job) -> None:
+        self._evaluator = self._assemble(job, 1, seeds.Stream.EVALUATOR).evaluator()
+        self._cpus = job.placement.evaluator_cpus
         self._started, self._start_cpu_s = time.monotonic(), time.process_time()
 
-    def work(self, orders: Orders, _: Roster) -> Report:
-        from apex_dqn.runtime import reports
+    def _step(self) -> bool:
+        is_urgent = self._link.bulletin.orders.evaluate_now or self._evaluator.confirming
+        allowed_s = math.inf if is_urgent else self._cpus * (time.monotonic() - self._started)
+        return time.process_time() - self._start_cpu_s <= allowed_s and self._evaluator.step()
 
-        urgent = orders.evaluate_now or self._evaluator.confirming
-        cpus = math.inf if urgent else self._cpus
-
-        def step() -> bool:
-            used_s = time.process_time() - self._start_cpu_s
-            return used_s <= cpus * (time.monotonic() - self._started) and self._evaluator.step()
-
-        self._take_turn(step, _EVALUATOR_WAIT_S)
-        return reports.from_evaluator(self._evaluator)
+    def _reports(self) -> list[Report]:
+        return [reports.from_evaluator(self._evaluator)]
 
 
 def _let_children_be_stopped() -> None:
@@ -245,8 +240,7 @@ def _let_children_be_stopped() -> None:
 
     A handler that does nothing spares this process just as well, and is not inherited.
     """
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    for number in {signal.SIGTERM, signal.SIGINT} & blocked:
+    for number in signal.pthread_sigmask(signal.SIG_BLOCK, ()).intersection(STOP_SIGNALS):
         signal.signal(number, lambda *_: None)
         os.register_at_fork(after_in_child=functools.partial(signal.signal, number, signal.SIG_DFL))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})

@@ -1,21 +1,28 @@
-"""Keeps the roles on Ray busy, and replaces those that die or freeze."""
+"""Runs the roles on Ray. The decisions are made elsewhere; this carries them out, in rounds.
+
+A round collects the roles' news, and starts and replaces whoever needs it. It runs in the
+background, so that the launcher can still stop and save when Ray itself has frozen.
+"""
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import GetTimeoutError, RayError
 
-from apex_core.errors import UsageError
+from apex_core.errors import RunError, UsageError
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import ReplayError
 from apex_core.replay.transport import GrpcTransport
+from apex_core.system.executors import in_background, within
 from apex_dqn.preflight import resources
+from apex_dqn.runtime.actor_scaler import ActorScaler
+from apex_dqn.runtime.faults import Fault, GaveUpError
 from apex_dqn.runtime.messages import (
-    ActorReport,
+    DRAIN_S,
     Launch,
     LearnerStart,
     Orders,
@@ -24,246 +31,304 @@ from apex_dqn.runtime.messages import (
     Role,
     SavedLearner,
 )
-from apex_dqn.runtime.outages import GaveUpError
-from apex_dqn.runtime.ray.heartbeats import new_heartbeat_board
-from apex_dqn.runtime.ray.hosts import Roster, Wiring
-from apex_dqn.runtime.ray.placing import Placer
-from apex_dqn.runtime.ray.pool import ActorPool
-from apex_dqn.runtime.ray.post import Fault, Phase, Post
-from apex_dqn.runtime.ray.weights import new_board
+from apex_dqn.runtime.ray import hosts
+from apex_dqn.runtime.ray.board import Bulletin, Packet, start_board
+from apex_dqn.runtime.ray.link import InObjectStore
+from apex_dqn.runtime.ray.monitor import LOST_AFTER_S, ClusterMonitor
+from apex_dqn.runtime.ray.processes import Processes
+from apex_dqn.runtime.scheduler import Scheduler
+from apex_dqn.runtime.workers import (
+    ACTOR,
+    EVALUATOR,
+    LEARNER,
+    SHARD,
+    Phase,
+    Task,
+    Timeouts,
+    Worker,
+    WorkerSet,
+)
 
-_CALLS_PER_ROLE = 2  # One runs while the next is queued, so no role waits for the launcher.
-_POLL_S = 0.1
-_LONGEST_TICK_S = 1  # Time when the launcher was itself held up counts against no role.
-_FIRST_START_S = 600
-_RECOVERED_AFTER_S = 10
-_DRAIN_S = 3
-_STRANDED_AFTER_S = 10
-_GAME_START_S = 0.1
+_ROUND_S, _HURRIED_ROUND_S = 0.4, 0.1  # On a small machine, every round takes from the roles.
+_CHECK_PERIOD_S = 1
+_LONGEST_TICK_S = 1  # Time when the launcher was itself held up counts against nobody.
+_REPORT_PERIOD_S, _MOST_REPORTS_PER_S = 0.4, 1000
 _SLOW_CALL_MARGIN = 3
+_SAVE_WITHOUT_RAY_S = 8
+_BOARD_FROZEN_S = 10
 _CLOSING_S = 5
+_WAIT = Orders(frames=0, steps_left=0, evaluate_now=False)
 
 
-class RayCluster:
+class _SaveRequest(NamedTuple):
+    learner_restarts: int
+    ray_silent_s: float
+
+
+class RayRuntime:
     """While it waits for the first start of the roles it calls `check_stop`, which may raise."""
 
     def __init__(self, launch: Launch, recovery: Recovery, check_stop: Callable[[], None]) -> None:
         self._launch, self._recovery, self._check_stop = launch, recovery, check_stop
         self._settings = settings = launch.config.placement
-        self._placer = placer = Placer(launch, check_stop)
-        self.placement, self._posts, self._named = placer.placement, placer.posts, placer.named
-        for index in range(0 if settings.replay else settings.shards):
-            placer.open("shard", index)
-        self._learner = placer.open("learner", 0, placer.learner_cpus)
-        self._learner.launch = launch
-        self._board = None if settings.redis else new_board()
-        self._heartbeats = None if launch.config.env.is_atari else new_heartbeat_board()
-        self._beats_call: Any = None
-        self._addresses = list(settings.replay or [""] * settings.shards)
-        self._reports: list[Report] = []
-        self._saved: SavedLearner | None = None
-        self._last_poll = time.monotonic()
-        self._is_running = False
-        self._given_up: GaveUpError | None = None
-
+        self._monitor = ClusterMonitor(settings.place_timeout_s)
+        self._board = start_board(self._monitor.state.home)
+        self._processes = Processes(self._make_job, are_local=not settings.ray)
+        self._workers = WorkerSet(self._processes.spawn, recovery.next_launch, lambda: self._now)
+        self.weight_store = hosts.weight_store(launch, self._board)
+        self.shards: list[ShardClient] = []
         self._transports: list[GrpcTransport] = []
-        if self._learner.cpus:  # Actors would leave it no node with enough.
-            self._wait_for([], placed=[self._learner])
-        self._pool = ActorPool(placer, launch, recovery.next_launch)
-        if settings.evaluate:
-            placer.open("evaluator", 0).launch = launch
-        self._wait_for(self._named("shard"))
-        wiring = self._wiring(launch)
-        self._transports = wiring.transports()
-        self.shards = [ShardClient(each, launch.chunk_spec) for each in self._transports]
-        self.weight_store = wiring.weight_store()
+        self._addresses = list(settings.replay or [""] * settings.shards)
+
+        self._now = self._checked_at = 0.0
+        self._ticked_at = time.monotonic()
+        self._round: Future[list[Report]] | None = None
+        self._early_reports: list[Report] = []
+        self._orders, self._actor_nodes = _WAIT, 1
+        self._saves, self._board_answers = 0, True
+        self._save: _SaveRequest | None = None  # That has had no answer yet.
+        self._is_starting, self._is_ending = True, False
+        self.failure: RunError | UsageError | None = None
+        self._scaler: ActorScaler | None = None
+
+    def start_replay(self) -> None:
+        """Asks for every role's process, and returns once the shards listen."""
+        self._wait_for_nodes()
+        launch, settings, workers = self._launch, self._settings, self._workers
+        self._scheduler = scheduler = Scheduler(launch, lambda: self._monitor.state, workers.clock)
+        self.placement = scheduler.placement
+        for index in range(0 if settings.replay else settings.shards):
+            workers.add(SHARD, scheduler.for_shard_or_evaluator).assign(Task(launch, index))
+        self._learner = workers.add(LEARNER, scheduler.for_learner)
+        if scheduler.learner_cpus:  # Actors would leave it no node with enough.
+            self._wait_until(lambda: self._learner.phase is not Phase.PLACING)
+        self._scaler = ActorScaler(launch, workers, scheduler)
+        choose = scheduler.for_shard_or_evaluator
+        self._evaluators = [workers.add(EVALUATOR, choose)] if settings.evaluate else []
+        self._wait_until(lambda: _all_work(workers.of(SHARD)))
+        self._transports = hosts.transports(launch, self._addresses)
+        self.shards += [ShardClient(each, launch.chunk_spec) for each in self._transports]
+
+    def start_roles(self) -> str:
+        assert self._scaler
+        self._learner.assign(Task(self._launch))
+        self._scaler.deal(self._launch)
+        self._wait_until(
+            lambda: (
+                _all_work(self._workers.of(SHARD, LEARNER, ACTOR))
+                and all(each.phase is not Phase.PLACING for each in self._evaluators)
+            )
+        )
+        # Last, so that its imports do not hold up the first frame.
+        for evaluator in self._evaluators:
+            evaluator.assign(Task(self._launch))
+        self._is_starting = False
+        return str(self._learner.started)
 
     @property
     def roles(self) -> list[Role]:
+        assert self._scaler
         servers = enumerate(self._settings.replay)
+        workers = *self._workers.of(SHARD, LEARNER), *self._scaler.playing, *self._evaluators
         return [
-            *(post.describe() for post in self._posts if not post.is_leaving),
-            *(Role("shard", index, address, pid=None) for index, address in servers),
+            *map(Worker.describe, workers),
+            *(Role(SHARD.name, index, address, pid=None) for index, address in servers),
         ]
 
     @property
     def has_learner(self) -> bool:
         return self._learner.phase is Phase.WORKING
 
-    def start_roles(self, learner: LearnerStart) -> str:
-        self._first_learner: LearnerStart | None = learner
-        # The evaluator starts later, so that its imports do not hold up the first frame.
-        self._wait_for(self._named("shard", "learner", "actor"), placed=self._named("evaluator"))
-        self._first_learner, self._is_running = None, True
-        return str(self._learner.started)
-
     def resize(self, actors: int | None) -> None:
+        assert self._scaler
         config, spec = self._launch.config, self._launch.spec
         if actors and actors > config.env.games:
             raise UsageError(f"{actors} actors cannot share {config.env.games} games")
         if actors and self._settings.ray:
-            self._placer.check_memory(actors)
+            self._scheduler.check_memory(actors)
         elif actors:
-            resources.check_room_for_actors(config, spec, len(self._pool.dealt), actors)
-        self._pool.wanted = actors
+            resources.check_room_for_actors(config, spec, len(self._scaler.playing), actors)
+        self._scaler.wanted = actors
 
-    def advance(self, orders: Orders) -> list[Report]:
-        if self._given_up:
-            raise self._given_up
-        self._pool.tend(self._finish)
-        roster = self._roster()
-        for post in (*self._named("shard", "learner", "evaluator"), *self._pool.dealt):
-            if post.phase is Phase.PLACED:
-                self._start(post)
-            while post.phase is Phase.WORKING and len(post.calls) < _CALLS_PER_ROLE:
-                post.call("work", orders, roster, *([post.steps] if post.role == "actor" else []))
-        self._poll()
-        return self._hand_over()
+    def poll(self, orders: Orders) -> list[Report]:
+        if self._early_reports:
+            reports, self._early_reports = self._early_reports, []
+            return reports
+        return self._poll(orders)
 
-    def pause(self, finish: bool) -> list[Report]:
-        actors = self._named("actor") if finish else []
-        for post in actors:
-            if post.phase is Phase.WORKING:
-                self._finish(post)
-        deadline = time.monotonic() + 2 * _DRAIN_S
-        while (self.has_learner and self._learner.calls) or (
-            time.monotonic() < deadline and any(post.phase is Phase.FINISHING for post in actors)
+    def finish(self) -> list[Report]:
+        self._is_ending = True
+        reports, deadline = self._early_reports, time.monotonic() + DRAIN_S + 2
+        players = {ACTOR, EVALUATOR}
+        while time.monotonic() < deadline and any(
+            each.role in players and each.phase is not Phase.GONE for each in self._workers.workers
         ):
-            self._poll()
-        return self._hand_over()
+            reports += self._poll(self._orders._replace(steps_left=0))
+        self._early_reports = []
+        return reports
 
-    def save_learner(self, frames: int) -> SavedLearner | None:
-        if self.has_learner:
-            self._learner.call("save", frames)
-        while self.has_learner and self._learner.calls:
-            self._poll()
-        saved, self._saved = self._saved, None
-        return saved
+    def request_save(self) -> None:
+        self._save = _SaveRequest(self._learner.faults.restarts, self._monitor.silent_s)
+        self._saves += 1
 
     def close(self) -> None:
-        """Leave servers that outlive the run as they were found."""
-        players = self._named("actor", "evaluator") if self._heartbeats else []
-        closing = [p.host.close.remote() for p in players if p.phase is Phase.WORKING]
-        ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_S)
-        for post in self._named("learner", "actor", "evaluator"):
-            post.vacate()
-        if self._settings.replay:
+        """Leaves servers that outlive the run as they were found."""
+        self._monitor.close()
+        within(_CLOSING_S, self._kill_workers)
+        if self._settings.replay and self.shards:
             with ThreadPoolExecutor(len(self.shards)) as executor:
                 executor.map(_release, self.shards)
-        for post in self._named("shard"):
-            post.vacate()
         self.weight_store.clear()
 
-    def _wiring(self, launch: Launch) -> Wiring:
-        placement = self.placement._replace(actors=len(self._pool.dealt))
-        return Wiring(launch, placement, self._addresses, self._board, self._heartbeats)
+    def _kill_workers(self) -> None:
+        wait([self._round] if self._round else [])
+        for worker in self._workers.workers:
+            worker.kill()
 
-    def _roster(self) -> Roster:
-        actors = self._pool.dealt
-        return Roster(self._addresses, len(actors), len({post.node for post in actors}))
-
-    def _finish(self, actor: Post) -> None:
-        actor.finish(self._roster(), _DRAIN_S)
-
-    def _wait_for(self, working: Sequence[Post], placed: Sequence[Post] = ()) -> None:
-        while any(post.phase is not Phase.WORKING for post in working) or any(
-            post.phase is Phase.PLACING for post in placed
-        ):
+    def _wait_for_nodes(self) -> None:
+        wanted, patience_s = self._settings.nodes, self._settings.place_timeout_s
+        deadline = time.monotonic() + patience_s
+        while (there := len(self._monitor.state.nodes)) < wanted and self._settings.ray:
             self._check_stop()
-            for post in working:
-                if post.phase is Phase.PLACED:
-                    self._start(post)
-            self._poll(first_only=True)
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"after {patience_s:g} s the cluster has {there} of {wanted} nodes"
+                )
+            time.sleep(_HURRIED_ROUND_S)
 
-    def _start(self, post: Post) -> None:
-        if post.role == "shard":
-            post.start(self._launch.access)
-            return
-        wiring = self._wiring(post.launch or self._recovery.next_launch())
-        if post.role == "learner":
-            post.start(wiring, self._first_learner or self._recovery.learner_start())
-        else:
-            post.start(wiring, post.index)
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while self._round or not condition():
+            self._check_stop()
+            self._early_reports += self._poll(_WAIT)
+            if self.failure:
+                raise self.failure
 
-    def _poll(self, first_only: bool = False) -> None:
-        calls = [call.reply for post in self._posts for call in post.calls]
-        if calls:
-            wanted = 1 if first_only else len(calls)
-            done = set(ray.wait(calls, num_returns=wanted, timeout=_POLL_S)[0])
-        else:
-            done = set()
-            time.sleep(_POLL_S)
-        self._hear_heartbeats()
-        now = time.monotonic()
-        elapsed_s, self._last_poll = min(now - self._last_poll, _LONGEST_TICK_S), now
-        for post in self._posts:
+    def _poll(self, orders: Orders) -> list[Report]:
+        """Waits a little for a round. Only a round, or a caller between two, changes a worker."""
+        if self._round is None:
+            is_hurried = self._is_starting or self._is_ending or self._save
+            time.sleep(_HURRIED_ROUND_S if is_hurried else _ROUND_S)
+            self._orders, self._round = orders, in_background(self._play_round)
+        wait([self._round], _LONGEST_TICK_S)
+        reports: list[Report] = []
+        if is_done := self._round.done():
+            finished, self._round = self._round, None
             try:
-                for reply in post.collect(done, elapsed_s, self._patience_s(post)):
-                    self._note(post, reply)
-            except Fault as fault:
-                self._replace(post, fault)
-            if post.role == "shard" and post.phase is Phase.WORKING:
-                self._redirect(post.index, post.started)
+                reports = finished.result()
+            except (RayError, OSError) as error:
+                self._fail(GaveUpError(f"Ray has failed: {type(error).__name__}"))
+                self._board_answers = False
+        if trouble := self._monitor.check(is_done and self._board_answers):
+            self._fail(GaveUpError(trouble))
+        return self._settle_save(reports)
 
-    def _hear_heartbeats(self) -> None:
-        if self._heartbeats is None:
-            return
-        self._beats_call = self._beats_call or self._heartbeats.collect.remote()
-        if ray.wait([self._beats_call], timeout=0)[0]:
-            call, self._beats_call = self._beats_call, None
-            with contextlib.suppress(RayError):
-                alive = ray.get(call)
-                for post in self._posts:
-                    post.note_heartbeats(alive)
+    def _settle_save(self, reports: list[Report]) -> list[Report]:
+        """Passes on one answer to each request: the learner's, or an empty one if none can come."""
+        settled = []
+        for report in reports:
+            if self._save or not isinstance(report, SavedLearner):
+                settled.append(report)
+                self._save = None if isinstance(report, SavedLearner) else self._save
+        if self._save and (
+            not self.has_learner
+            or self._learner.faults.restarts != self._save.learner_restarts
+            or self._monitor.silent_s > self._save.ray_silent_s + _SAVE_WITHOUT_RAY_S
+        ):
+            self._save = None
+            settled.append(SavedLearner())
+        return settled
 
-    def _patience_s(self, post: Post) -> float:
-        stall_s = self._settings.stall_timeout_s + _SLOW_CALL_MARGIN * self._launch.slowest_call_s
-        if post.phase is Phase.PLACING:
-            is_stranded = post.phase_s > _STRANDED_AFTER_S and self._placer.is_stranded(post)
-            return 0 if is_stranded else self._settings.place_timeout_s
-        if post.phase is Phase.WORKING:
-            return stall_s
-        if post.phase is Phase.FINISHING:
-            return stall_s + _DRAIN_S
-        if not self._is_running:
-            return _FIRST_START_S
-        usual_s = post.start_s or max(other.start_s for other in self._posts)
-        if post.role == "actor":  # It may have been dealt more games.
-            usual_s += _GAME_START_S * self._launch.config.env.games / len(self._pool.dealt)
-        # It may be on a slower node this time, so each further try gets longer.
-        return (stall_s + 2 * usual_s) * max(1, post.faults_in_a_row)
+    def _fail(self, failure: RunError | UsageError) -> None:
+        self.failure = self.failure or failure
 
-    def _note(self, post: Post, reply: Any) -> None:
-        # A learner that is never saved makes no progress, however long it works.
-        if isinstance(reply, SavedLearner):
-            self._saved = reply
-            post.note_recovery()
-            return
-        if post.role != "learner" and post.phase_s > _RECOVERED_AFTER_S:
-            post.note_recovery()
-        if isinstance(reply, ActorReport):
-            post.steps += reply.steps
-        if reply is not None:
-            self._reports.append(reply)
+    def _play_round(self) -> list[Report]:
+        if self._is_ending:
+            for worker in self._workers.of(ACTOR, EVALUATOR):
+                worker.retire()
+        packets = self._collect()
+        now, self._board_answers = time.monotonic(), packets is not None
+        if self._board_answers and self._monitor.is_sound:
+            self._now += min(now - self._ticked_at, _LONGEST_TICK_S)
+        self._ticked_at = now
+        reports = [report for packet in packets or [] for report in self._processes.read(packet)]
+        for worker, fault in self._processes.faults():
+            self._replace(worker, fault)
+        if self._now - self._checked_at >= _CHECK_PERIOD_S:
+            self._checked_at = self._now
+            self._check_workers()
+        self._find_shards()
+        return [self._fetch(each) if isinstance(each, InObjectStore) else each for each in reports]
 
-    def _replace(self, post: Post, fault: Fault) -> None:
-        if post.phase is Phase.PLACING and not self._is_running and post.calls:
-            raise self._placer.no_room()
+    def _collect(self) -> list[Packet] | None:
+        """None while the board is being restarted."""
+        call = self._board.collect.remote(self._bulletin(), self._processes.finishing)
+        with contextlib.suppress(RayError):
+            try:
+                patience_s = None if self._is_starting else _BOARD_FROZEN_S
+                return list(ray.get(call, timeout=patience_s))
+            except GetTimeoutError:
+                ray.kill(self._board, no_restart=False)
+        return None
+
+    def _check_workers(self) -> None:
+        stranded = filter(self._scheduler.is_stranded, self._workers.workers)
+        faults = dict.fromkeys(stranded, Fault("could not be placed, as its node has gone"))
+        for worker, fault in (faults | dict(self._workers.overdue(self._timeouts))).items():
+            if self._is_starting and worker.phase is Phase.PLACING:
+                self._fail(self._scheduler.no_room_for(self._workers.workers))
+            else:
+                self._replace(worker, fault)
+        if self._scaler and not (self._is_starting or self._is_ending):
+            self._scaler.update(self._monitor.state)
+            self._actor_nodes = len({actor.location.node for actor in self._scaler.playing})
+
+    def _replace(self, worker: Worker, fault: Fault) -> None:
         try:
-            post.replace(fault)
-        except GaveUpError as error:
-            if not self._is_running:
-                raise
-            self._given_up = error  # For the next `advance` to raise: a save must be let finish.
+            worker.on_fault(fault)
+        except (RunError, UsageError) as failure:
+            self._fail(failure)
 
-    def _redirect(self, index: int, address: str) -> None:
-        self._addresses[index] = address
-        if self._transports:
-            self._transports[index].redirect(address)
+    def _find_shards(self) -> None:
+        for shard in self._workers.of(SHARD):
+            if shard.phase is Phase.WORKING:
+                self._addresses[shard.index] = shard.started
+        for transport, address in zip(self._transports, self._addresses, strict=False):
+            transport.redirect(address)
 
-    def _hand_over(self) -> list[Report]:
-        reports, self._reports = self._reports, []
-        return reports
+    def _fetch(self, stored: InObjectStore) -> SavedLearner:
+        try:
+            saved: SavedLearner = ray.get(stored.reference, timeout=LOST_AFTER_S / 2)
+        except RayError:  # It went with the learner.
+            return SavedLearner()
+        self._learner.faults.note_recovery()
+        return saved
+
+    @property
+    def _timeouts(self) -> Timeouts:
+        stall_s = self._settings.stall_timeout_s + _SLOW_CALL_MARGIN * self._launch.slowest_call_s
+        delay_s = 2 * self._bulletin().period_s
+        return Timeouts(
+            self._settings.place_timeout_s, stall_s, delay_s, is_first=self._is_starting
+        )
+
+    def _bulletin(self) -> Bulletin:
+        actors = max(1, len(self._scaler.playing) if self._scaler else 1)
+        period_s = max(_REPORT_PERIOD_S, actors / _MOST_REPORTS_PER_S)
+        addresses = list(self._addresses)
+        return Bulletin(self._orders, addresses, actors, self._actor_nodes, self._saves, period_s)
+
+    def _make_job(self, job: int, worker: Worker, task: Task) -> hosts.Job:
+        bulletin = self._bulletin()
+        actors = task.actors if worker.role is ACTOR else bulletin.actors
+        start: LearnerStart | None = None
+        if worker is self._learner:
+            start = self._recovery.learner_start()
+        placement = self.placement._replace(actors=actors)
+        return hosts.Job(job, task, placement, self._board, bulletin, start)
+
+
+def _all_work(workers: Iterable[Worker]) -> bool:
+    return all(worker.phase is Phase.WORKING for worker in workers)
 
 
 def _release(shard: ShardClient) -> None:

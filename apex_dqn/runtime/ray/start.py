@@ -1,9 +1,10 @@
 """Starts a private Ray that listens on loopback only and connects to nothing else, or joins one.
 
 Ray reads some of these settings when it is imported, so this module imports it late, and must be
-entered before `cluster` is imported.
+entered before `runtime` is imported.
 """
 
+import atexit
 import contextlib
 import logging
 import os
@@ -12,18 +13,17 @@ import shutil
 import signal
 import site
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from apex_core.errors import UsageError
 from apex_core.system.cpus import usable_cpus
+from apex_core.system.executors import within
+from apex_core.system.signals import STOP_SIGNALS
 from apex_dqn.preflight.resources import OBJECT_STORE_BYTES
-from apex_dqn.runtime.ray.reaper import kill_all, reaper, with_descendants
+from apex_dqn.runtime.ray.reaper import kill_all, processes_of_ray, reaper
 
 QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 ROLE_FRIENDLY = {
@@ -31,6 +31,7 @@ ROLE_FRIENDLY = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 REAL_HOME = "APEX_HOME"
+_SHUTDOWN_S = 5
 _PRIVATE = ROLE_FRIENDLY | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback, on Linux too.
     "RAY_AUTH_MODE": "token",
@@ -40,9 +41,15 @@ _PRIVATE = ROLE_FRIENDLY | {
 
 @contextlib.contextmanager
 def running_ray(
-    address: str | None, logs: Path, modules: Sequence[str] = (), cpus: int | None = None
+    address: str | None,
+    log: Path | None = None,
+    modules: Sequence[str] = (),
+    cpus: int | None = None,
 ) -> Iterator[None]:
-    """`modules` are files and folders of Python that a cluster's other nodes may not have."""
+    """`modules` are files and folders of Python that a cluster's other nodes may not have.
+
+    What the roles of a private Ray printed is added to the file `log`.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment(QUIET_RAY | ({} if address else _PRIVATE)))
         import ray
@@ -50,7 +57,7 @@ def running_ray(
         if ray.is_initialized():
             raise UsageError("Ray is already running in this process; call ray.shutdown() first")
         if address:
-            stack.callback(ray.shutdown)
+            stack.callback(_disconnect)
             try:
                 _init(
                     address=address, runtime_env={"py_modules": list(modules)} if modules else None
@@ -60,42 +67,60 @@ def running_ray(
                 raise UsageError(f"cannot join Ray at {address} ({hint}): {error}") from error
         else:
             # In /tmp, since Ray's socket paths must stay under 108 bytes.
-            temporary = tempfile.TemporaryDirectory("", "apex-", "/tmp", ignore_cleanup_errors=True)
-            folder = Path(stack.enter_context(temporary))
-            stack.callback(_keep_logs, folder, logs)
-            stack.callback(ray.shutdown)
-            callers = set(psutil.Process().children(recursive=True))
+            folder = Path("/tmp", f"apex-{secrets.token_hex(4)}")
             with _immune_children():
+                stack.enter_context(reaper(folder))
+                folder.mkdir(mode=0o700)
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                if log:
+                    stack.callback(_keep_logs, folder, log)
+                stack.callback(_shut_down, folder)
                 _start_private(folder, cpus)
-                rays = set(psutil.Process().children(recursive=True)) - callers
-                stack.enter_context(reaper(folder, rays))
-            stack.callback(_shut_down, rays)
         yield
 
 
-def free_resources(address: str, logs: Path) -> dict[str, float]:
-    with running_ray(address, logs):
+def free_resources(address: str) -> dict[str, float]:
+    with running_ray(address):
         import ray
 
         return dict(ray.available_resources())
 
 
-def _shut_down(processes: set[psutil.Process]) -> None:
+def _shut_down(folder: Path) -> None:
     import ray
 
-    family = with_descendants(processes)
+    family = processes_of_ray(folder)
     # Left with its node, Ray would send each process SIGTERM, and wait a second for it in vain.
     node, ray._private.worker._global_node = ray._private.worker._global_node, None
-    ray.shutdown()
-    kill_all(family)
+    _disconnect()
+    kill_all(family | processes_of_ray(folder))
     if node is not None:
         node.kill_all_processes(check_alive=False)  # Collects their exit codes.
+
+
+def _disconnect() -> None:
+    import ray
+
+    with _keeping_handlers():
+        if not within(_SHUTDOWN_S, lambda: ray.shutdown() or True):
+            atexit.unregister(ray.shutdown)  # A Ray that has frozen would hold that up as well.
+
+
+@contextlib.contextmanager
+def _keeping_handlers() -> Iterator[None]:
+    """Ray replaces the handler of SIGTERM when it starts, and removes it when it shuts down."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextlib.contextmanager
 def _immune_children() -> Iterator[None]:
     """Schedulers send SIGTERM to every process of a job. Ray's must live until the run is saved."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:
@@ -130,16 +155,14 @@ def _start_private(folder: Path, cpus: int | None) -> None:
 def _init(**options: Any) -> None:
     import ray
 
-    handler = signal.getsignal(signal.SIGTERM)
     ray._private.worker._worker_logs_enabled = False  # Or it prints a paragraph on each fault.
-    ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)  # ray.init() put its own in place.
+    with _keeping_handlers():
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
-def _keep_logs(folder: Path, logs: Path) -> None:
+def _keep_logs(folder: Path, log: Path) -> None:
     """Append what the roles printed to the run's logs, if the disk has room."""
-    with contextlib.suppress(OSError), (logs / "roles.log").open("ab") as kept:
+    with contextlib.suppress(OSError), log.open("ab") as kept:
         for path in sorted(folder.glob("session_latest/logs/worker-*")):
             with path.open("rb") as file:
                 shutil.copyfileobj(file, kept)

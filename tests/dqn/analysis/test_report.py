@@ -128,6 +128,7 @@ def test_an_ambiguous_reference_is_refused(tmp_path, text, message):
         read_references(tmp_path / "r.csv")
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser_and_its_exports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folders = [

@@ -133,4 +133,4 @@ def test_a_damaged_run_is_listed_and_hides_no_other(tmp_path):
     runs, (a, b) = read_runs([tmp_path])
     assert [run.folder.name for run in runs] == ["c"]
     assert "config.toml" in a.reason
-    assert b.reason == "final_eval.json is damaged"
+    assert b.reason == f"{b.folder}/final_eval.json is damaged"

@@ -4,6 +4,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from apex_actors.trial import try_game
 from apex_core.errors import UsageError
 from apex_dqn.cli import app
 from apex_dqn.config.files import without_password
@@ -15,6 +16,7 @@ from apex_dqn.run.resuming import default_path
 from docs import write_configuration
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -109,12 +111,13 @@ def test_passwords_are_dropped(url):
 
 def test_counts_follow_the_cpus_and_the_device():
     config = resolve("pong", None, {"preset": "apex"})
-    assert place(config, 1, learner_on_gpu=False)[:2] == (1, 1)
-    assert place(config, 2, learner_on_gpu=False)[:2] == (1, 1)
-    assert sum(place(config, 32, learner_on_gpu=False)[:2]) in (32, 33)
-    assert place(config, 32, learner_on_gpu=True).actors >= 28
-    assert place(config, 2, learner_on_gpu=False).evaluator_cpus <= 0.2
-    assert place(config, 1000, learner_on_gpu=True).idle_cpus > 0
+    spec = try_game(config.env).spec
+    assert place(config, spec, 1, learner_on_gpu=False)[:2] == (1, 1)
+    assert place(config, spec, 2, learner_on_gpu=False)[:2] == (1, 1)
+    assert sum(place(config, spec, 32, learner_on_gpu=False)[:2]) in (32, 33)
+    assert place(config, spec, 32, learner_on_gpu=True).actors >= 28
+    assert place(config, spec, 2, learner_on_gpu=False).evaluator_cpus <= 0.2
+    assert place(config, spec, 1000, learner_on_gpu=True).idle_cpus > 0
 
 
 def test_the_configuration_reference_is_current():

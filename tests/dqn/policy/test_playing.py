@@ -18,7 +18,8 @@ from tests.processes import assert_all_end, family_of, is_alive, python
 from tests.support import train, wait_until
 
 UNGUARDED_SCRIPT = """
-import os, sys
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 print("script ran", flush=True)
 os.environ["TEST_CALLER"] = str(os.getpid())
 import apex_dqn
@@ -68,6 +69,7 @@ def assert_all_closed(events):
         assert events.count(f"{role} closed") == events.count(f"{role} made") > 0
 
 
+@pytest.mark.slow
 def test_scores_do_not_depend_on_the_number_of_cores(tmp_path, monkeypatch):
     train(tmp_path, "assault", {"eval.epsilon": 1}, frames=8, evaluate=False)
     scores = []
@@ -82,6 +84,7 @@ def test_scores_do_not_depend_on_the_number_of_cores(tmp_path, monkeypatch):
     assert min(first.scores) <= first.interval[0] < first.mean < first.interval[1]
 
 
+@pytest.mark.slow
 def test_a_worker_plays_all_that_a_busy_caller_leaves(policy, events, tmp_path, monkeypatch):
     shutil.copy(envs.__file__, tmp_path / "only_on_sys_path.py")
     monkeypatch.syspath_prepend(tmp_path)
@@ -108,6 +111,7 @@ def test_a_short_evaluation_does_not_wait_for_workers(policy, events, tmp_path, 
     assert_all_end(workers - before)
 
 
+@pytest.mark.slow
 def test_workers_close_their_games_when_the_caller_stops(policy, events, monkeypatch, capfd):
     def check_stop():
         if "worker began" in events():
@@ -122,6 +126,7 @@ def test_workers_close_their_games_when_the_caller_stops(policy, events, monkeyp
     assert not capfd.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_to_an_unguarded_script_ends_its_workers_quietly(run, events, tmp_path, number):
     (script := tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
@@ -135,6 +140,7 @@ def test_a_signal_to_an_unguarded_script_ends_its_workers_quietly(run, events, t
     assert events().count("worker closed") == events().count("worker made") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["caller", "worker"])
 def test_an_environments_error_is_one_line(policy, events, monkeypatch, capfd, role):
     monkeypatch.setenv("TEST_SCRIPT", f"{role} fails")
@@ -146,6 +152,7 @@ def test_an_environments_error_is_one_line(policy, events, monkeypatch, capfd, r
     assert not capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_game_that_a_worker_drops_is_not_awaited(policy, events, monkeypatch):
     monkeypatch.setenv("TEST_SCRIPT", "worker exits")
     with pytest.raises(apex_dqn.RunError, match="exited in the middle"):
@@ -164,6 +171,7 @@ def test_local_games_and_one_cpu_start_no_worker(policy, events, monkeypatch, ga
     assert len(play(policy, most_cpus=cpus)) == 6
 
 
+@pytest.mark.slow
 def test_a_variant_of_a_gymnasium_task_is_played_by_the_caller(tmp_path, events, monkeypatch):
     cart_pole = gymnasium.spec("CartPole-v1")
     short = gymnasium.envs.registration.EnvSpec(

@@ -34,6 +34,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_film_has_every_frame_of_the_game_that_eval_plays(run, tmp_path):
     score = watch(run, tmp_path / "game.mp4", seed=3)
     assert [score] == apex_dqn.evaluate(run, episodes=1, seed=3).scores
@@ -57,6 +58,7 @@ def test_a_film_that_fails_leaves_the_older_one(tmp_path):
     assert (tmp_path / "game.mp4").read_text() == "older"
 
 
+@pytest.mark.slow
 def test_an_exported_policy_needs_only_torch(run, tmp_path):
     export(run, tmp_path / "p.pt2")
     screens = np.random.default_rng(0).integers(256, size=(6, 4, 84, 84), dtype=np.uint8)

@@ -29,6 +29,7 @@ OWN_PARTS = {
 }
 
 
+@pytest.mark.ray
 def test_two_runs_share_a_host_and_a_redis_over_tls_and_show_no_secret(tmp_path):
     authority = trustme.CA()
     issued, (ca, cert, key) = authority.issue_cert("127.0.0.1"), (tmp_path / name for name in "ack")
@@ -73,6 +74,7 @@ def test_a_mistyped_redis_url_does_not_show_its_password(tmp_path, url):
     assert "hun" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_users_own_parts_resume_and_need_trust_to_be_played(tmp_path):
     settings = OWN_PARTS | {"returns.n_step": 1}
     train(tmp_path, MATCH, settings, frames=1000)
@@ -87,6 +89,7 @@ def policy_file(tmp_path_factory):
     return train(tmp_path_factory.mktemp("run"), frames=400).run_dir / "policy.safetensors"
 
 
+@pytest.mark.slow
 def test_a_copied_policy_plays_without_ray_redis_or_grpc(tmp_path, policy_file):
     script = "import sys; sys.modules.update(ray=None, redis=None, grpc=None); import apex_dqn.cli"
     copy = shutil.copy(policy_file, tmp_path / "copy")
@@ -126,6 +129,10 @@ def test_a_strangers_policy_imports_nothing(
         ({"env.games": 10**6, "placement.actors": 10**6}, r"GB for its roles"),
         ({"placement.replay_memory_gb": 10**6}, r"1,000,000.0 GB for replay"),
         ({"placement.replay_memory_gb": 0.0001}, r"needs 0.4 MB .* is 0.1 MB"),
+        ({"network.hidden_units": 500_000}, r"needs about [67],\d+.\d GB of memory"),
+        ({"placement.learner_threads": 1000}, "learner_threads is 1000, and this machine has"),
+        ({"placement.learner_threads": 10**6, "placement.ray": "h:1"}, "more than 1024"),
+        ({"eval.episodes": 10**6}, "eval.episodes = 1000000: it should be less"),
         ({"placement.replay_ca": "none", "placement.replay_cert": "none"}, "not a file of PEM"),
     ],
 )
@@ -133,6 +140,21 @@ def test_a_run_that_cannot_fit_is_refused_before_anything_is_written(tmp_path, s
     with pytest.raises(apex_dqn.UsageError, match=message):
         train(tmp_path, settings=settings, inline=False)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"channels": [16, 40_000, 7000]},  # 2.5 billion weights, nearly all in one convolution.
+        {"channels": [200_000, 1, 1]},  # Few weights, and vast activations.
+        {"channels": [10**10] * 3},
+    ],
+    ids=str,
+)
+def test_an_absurd_network_is_refused(tmp_path, monkeypatch, network):
+    monkeypatch.setattr(resources, "available_bytes", lambda: 8e9)
+    with pytest.raises(apex_dqn.UsageError, match=r"GB of memory|cannot be built"):
+        train(tmp_path, "pong", {"network": network})
 
 
 def test_too_little_disk_or_shared_memory_is_refused(tmp_path, monkeypatch):
@@ -144,6 +166,7 @@ def test_too_little_disk_or_shared_memory_is_refused(tmp_path, monkeypatch):
         resources.check_shared_memory()
 
 
+@pytest.mark.slow
 def test_the_run_says_when_the_byte_budget_binds(tmp_path, capsys):
     settings = {"placement.replay_memory_gb": 0.005, "placement.shards": 1, "actor.chunk_steps": 8}
     train(tmp_path, "krull", settings, frames=16_000, samples_per_insert=0.01, evaluate=False)
@@ -154,11 +177,11 @@ def test_the_run_says_when_the_byte_budget_binds(tmp_path, capsys):
 
 
 CROWDED_CLUSTER = """
-import pathlib, sys
+import sys
 import apex_dqn
 from apex_dqn.runtime.ray.start import running_ray
 
-with running_ray(None, pathlib.Path(sys.argv[1])):
+with running_ray(None):
     import ray, subprocess
 
     @ray.remote(num_cpus=ray.cluster_resources()["CPU"])
@@ -173,6 +196,7 @@ with running_ray(None, pathlib.Path(sys.argv[1])):
 """
 
 
+@pytest.mark.ray
 def test_a_cluster_that_cannot_hold_the_run_says_why(tmp_path):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     printed = output_of(python("-c", CROWDED_CLUSTER, tmp_path, environment=hidden))

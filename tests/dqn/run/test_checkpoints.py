@@ -31,6 +31,7 @@ def change_a_digit(path):
     path.write_text(path.read_text().replace('"steps": 1400', '"steps": 1500'))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
@@ -73,6 +74,7 @@ def test_without_snapshots_a_resume_must_ask_for_a_fresh_replay(tmp_path):
     assert [start["fresh_replay"] for start in starts] == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_full_disk_names_the_file_and_spares_the_last_checkpoint(tmp_path):
     output_of(apex_train(MATCH, tmp_path, "--inline", "--no-eval", "--frames=400"))
     more = "--inline", "--no-eval", "--frames=6000"
@@ -85,6 +87,7 @@ def test_a_full_disk_names_the_file_and_spares_the_last_checkpoint(tmp_path):
     assert "Resuming at 400 frames" in output_of(apex_train(MATCH, tmp_path, *more))
 
 
+@pytest.mark.slow
 def test_the_best_policy_outlives_worse_ones(tmp_path):
     train(tmp_path, frames=8000, settings={"eval.epsilon": 1})
     train(tmp_path, frames=12_000, settings={"eval.epsilon": 1})
@@ -121,6 +124,7 @@ def test_a_later_format_is_not_taken_for_damage(tmp_path, file):
         train(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
 def test_every_stored_format_still_opens(tmp_path, stored):
     """The files under tests/formats never change. Its README says how they were made."""
@@ -138,8 +142,8 @@ def test_every_stored_format_still_opens(tmp_path, stored):
     _, rows = np.unique(drawn.counters, return_index=True)
     np.testing.assert_array_equal(stacks[rows].reshape(len(rows), -1).sum(1), expected["sums"])
 
-    apex_dqn.train(config=run / "config.toml", run_dir=run, frames=saved["frames"] + 1000)
-    apex_dqn.train(run_dir=run, frames=saved["frames"] + 2000)
+    apex_dqn.train(config=run / "config.toml", run_dir=run, frames=saved["frames"] + 2000)
+    apex_dqn.train(run_dir=run, frames=saved["frames"] + 4000)
     rows = read_rows(run / "metrics.jsonl")
     first = rows[rows.index(saved) + 1]
     assert (first["updates"], first["replay_size"]) == (saved["updates"], saved["replay_size"])

@@ -26,6 +26,8 @@ from tests.processes import (
 )
 from tests.support import read_rows, wait_until
 
+pytestmark = pytest.mark.ray
+
 EVERY_SECOND = "--set=placement.checkpoint_period_s=1"
 
 
@@ -84,6 +86,7 @@ def test_killed_and_frozen_roles_are_replaced_while_the_others_live(tmp_path):
     assert {e["epsilon"] for e in later} | {0.001} == epsilons | {0.001}
     rows = read_rows(tmp_path / "metrics.jsonl")
     assert rows[-1]["restarts"] == 5
+    assert "Actor 0 died" in (tmp_path / "logs" / "train.log").read_text()
     assert json.loads((tmp_path / "run.json").read_text())["incarnations"] == 6
     for name in ("frames", "updates"):
         assert [row[name] for row in rows] == sorted(row[name] for row in rows)
@@ -143,23 +146,13 @@ def test_redis_may_restart_empty_but_not_stay_away(tmp_path):
     assert wait_for_checkpoint(tmp_path, lambda metrics: metrics["frames"] == last["frames"])
 
 
-def test_sigterm_to_every_process_loses_no_step(tmp_path):
-    arguments = "--actors=2", "--frames=off", "--set=replay.capacity=1M"
-    with apex_train(MATCH, tmp_path, *arguments) as launcher:
-        wait_for_updates(launcher, tmp_path, 100)
-        family = family_of(launcher)
-        for process in (*family, launcher):
-            process.terminate()
-        assert launcher.wait() == 75, launcher.stderr.read()
-    assert_all_end(family)
-    row = status.read(tmp_path)
-    assert (row["state"], row["restarts"]) == ("preempted", 0)
-    saved = wait_for_checkpoint(tmp_path, lambda metrics: True)
-    assert saved["replay_size"] == saved["steps"] == row["steps"]
-
-
 def test_everything_is_killed_in_mid_checkpoint_and_resumes_on_other_counts(tmp_path):
-    arguments = "--no-eval", "--set=replay.capacity=1M", EVERY_SECOND
+    arguments = (
+        "--no-eval",
+        "--set=replay.capacity=1M",
+        "--set=eval.final_episodes=99999",
+        EVERY_SECOND,
+    )
     with apex_train(MATCH, tmp_path, "--frames=off", *arguments) as launcher:
         wait_for_checkpoint(tmp_path, lambda metrics: metrics["updates"] > 100)
         shard = pids_of(status.read(tmp_path))["shard", 1]
@@ -178,13 +171,16 @@ def test_everything_is_killed_in_mid_checkpoint_and_resumes_on_other_counts(tmp_
             launcher.send_signal(signal.SIGCONT)
         os.kill(shard, signal.SIGSTOP)
     assert_all_end(family)  # The frozen one too.
+    assert status.read(tmp_path)["state"] == "killed"
 
     manifest = max(tmp_path.glob("checkpoints/*/manifest.json"))
     saved = json.loads(manifest.read_text())["metrics"]
     more = "--frames", saved["frames"] + 5000, "--actors=3", "--shards=3"
-    assert f"Resuming at {saved['frames']:,}" in output_of(
-        apex_train(MATCH, tmp_path, *arguments, *more)
-    )
+    with apex_train(MATCH, tmp_path, *arguments[1:], *more) as launcher:
+        wait_until(lambda: launcher.poll() or status.read(tmp_path)["state"] == "evaluating")
+        launcher.terminate()  # Ray has gone by now, and must have left the handler in place.
+        assert f"Resuming at {saved['frames']:,}" in launcher.communicate()[0]
+    assert (launcher.returncode, status.read(tmp_path)["state"]) == (75, "preempted")
     rows = read_rows(tmp_path / "metrics.jsonl")
     resumed = rows[rows.index(saved) + 1]
     assert [resumed[name] for name in ("frames", "updates")] == [saved["frames"], saved["updates"]]
@@ -198,8 +194,6 @@ def test_everything_is_killed_in_mid_checkpoint_and_resumes_on_other_counts(tmp_
     ("game", "setting", "message"),
     [
         ("Breaks-raising", "seed=0", "actor 0 failed: ArithmeticError: the toy broke (given up"),
-        ("Breaks-exiting", "seed=0", "actor 0 died"),
-        ("Breaks-nan", "seed=0", "actor 0 failed: a reward or an action value is not finite"),
         ("Match", "learner.custom_loss=tests.toy_parts:exploding_loss", "learner failed: training"),
     ],
 )

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import psutil
+import pytest
 
 from apex_core.experience import chunks
 from apex_core.experience.chunks import PLAYED, ChunkSpec
@@ -22,9 +23,12 @@ def stands_still(launcher, folder):
     return later["steps"] == first["steps"]
 
 
-def test_no_process_grows_while_the_learner_or_a_shard_is_paused(tmp_path):
+@pytest.mark.ray
+def test_an_actor_has_one_thread_and_nothing_grows_while_a_role_is_paused(tmp_path):
     arguments = "--actors=1", "--no-eval", "--frames=off", "--samples-per-insert=0.02"
     settings = "--set=placement.stall_timeout_s=600", "--set=replay.capacity=600"
+    settings += ("--set=replay.priority_rule=tests.toy_parts:noting_threads",)
+    settings += (f"--set=replay.priority_args.log={tmp_path}/.threads",)
     with apex_train("krull", tmp_path, *arguments, *settings) as launcher:
         roles = roles_of(wait_for(launcher, tmp_path, lambda row: row["steps"] > 10 * 600))
         processes = {name: psutil.Process(role["pid"]) for name, role in roles.items()}
@@ -41,8 +45,10 @@ def test_no_process_grows_while_the_learner_or_a_shard_is_paused(tmp_path):
         assert (row["restarts"], row["shards_serving"]) == (0, 2)
         for name, process in processes.items():
             assert private_bytes(process) - before[name] < 30e6, name
+    assert (tmp_path / f".threads{roles['actor', 0]['pid']}").read_text() == "{1}"
 
 
+@pytest.mark.slow
 def test_a_snapshot_adds_under_a_tenth_to_a_shards_memory():
     spec = ChunkSpec(observation=ObservationSpec(dtype="uint8", shape=(100, 100)), n_step=1)
     film = np.random.default_rng(0).integers(256, size=(51, 100, 100), dtype=np.uint8)

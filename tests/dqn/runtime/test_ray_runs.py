@@ -2,7 +2,9 @@
 
 import json
 import os
+import pty
 import signal
+import time
 
 import psutil
 import pytest
@@ -15,11 +17,14 @@ from tests.processes import (
     apex,
     apex_train,
     assert_all_end,
+    family_of,
     output_of,
     wait_for,
     wait_for_updates,
 )
-from tests.support import read_rows
+from tests.support import read_rows, wait_until
+
+pytestmark = pytest.mark.ray
 
 
 def test_a_toy_task_is_learned_through_ray_grpc_and_redis(tmp_path, redis_url):
@@ -44,9 +49,12 @@ def test_a_toy_task_is_learned_through_ray_grpc_and_redis(tmp_path, redis_url):
         assert secret not in written + printed.encode()
 
 
-def test_a_run_keeps_to_loopback_saves_on_ctrl_c_and_resumes(tmp_path):
-    with apex_train("CartPole-v1", tmp_path, "--actors", 2) as launcher:
-        roles = wait_for_updates(launcher, tmp_path, 800)["roles"]
+def test_a_run_keeps_to_loopback_outlasts_its_launcher_and_saves_on_signals(tmp_path):
+    log = tmp_path / ".updates"
+    counting = "learner.custom_loss=tests.toy_parts:counted_loss", f"learner.loss_args.log={log}"
+    flags = "--actors=2", *(f"--set={each}" for each in counting)
+    with apex_train("CartPole-v1", tmp_path, *flags) as launcher:
+        roles = wait_for_updates(launcher, tmp_path, 200)["roles"]
         family = psutil.Process(launcher.pid).children(recursive=True)
         names = sorted(role["role"] for role in roles)
         assert names == ["actor", "actor", "evaluator", "learner", "shard", "shard"]
@@ -56,6 +64,15 @@ def test_a_run_keeps_to_loopback_saves_on_ctrl_c_and_resumes(tmp_path):
         addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
         assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
+        # The roles work on without the launcher, and none is taken for frozen afterwards.
+        launcher.send_signal(signal.SIGSTOP)
+        time.sleep(2)
+        paused, lines = status.read(tmp_path), len(log.read_text())
+        wait_until(lambda: len(log.read_text()) > lines + 100)
+        launcher.send_signal(signal.SIGCONT)
+        row = wait_for(launcher, tmp_path, lambda row: row["wall_s"] > paused["wall_s"] + 5)
+        assert row["restarts"] == 0
+
         os.killpg(launcher.pid, signal.SIGINT)  # As a terminal does.
         assert launcher.wait() == 130, launcher.stderr.read()
     assert_all_end(family)
@@ -63,50 +80,48 @@ def test_a_run_keeps_to_loopback_saves_on_ctrl_c_and_resumes(tmp_path):
     assert stopped["state"] == "interrupted"
     assert stopped["samples"] / stopped["steps"] == pytest.approx(1, rel=0.2)
 
-    with apex_train("CartPole-v1", tmp_path, "--actors", 2) as launcher:
+    terminal, its_end = pty.openpty()
+    with apex(
+        "train", "--run-dir", tmp_path, "--actors=1", "--no-eval", stdout=its_end
+    ) as launcher:
         wait_for_updates(launcher, tmp_path, stopped["updates"] + 10)
         family = psutil.Process(launcher.pid).children(recursive=True)
-    assert_all_end(family)  # After SIGKILL too.
-    assert status.read(tmp_path)["state"] == "killed"
+        for end in (terminal, its_end):
+            os.close(end)
+        os.killpg(launcher.pid, signal.SIGHUP)
+        assert launcher.wait() == 75, launcher.stderr.read()
+    assert_all_end(family)
+    assert status.read(tmp_path)["state"] == "preempted"
     resumed = read_rows(tmp_path / "metrics.jsonl")[rows]
     for name in ("frames", "updates", "replay_size"):
         assert resumed[name] >= stopped[name] > 0
 
 
-def test_an_atari_actor_computes_on_one_thread(tmp_path):
-    arguments = "--actors=1", "--no-eval", "--samples-per-insert=0.05", "--set=env.games=8"
-    with apex_train("pong", tmp_path, *arguments) as launcher:
-        roles = wait_for_updates(launcher, tmp_path, 2)["roles"]
-        (actor,) = (psutil.Process(role["pid"]) for role in roles if role["role"] == "actor")
-
-        def cpu_seconds():
-            return {thread.id: thread.user_time + thread.system_time for thread in actor.threads()}
-
-        before = cpu_seconds()
-        wait_for_updates(launcher, tmp_path, 30)
-        used = sorted(seconds - before.get(id_, 0) for id_, seconds in cpu_seconds().items())
-        launcher.terminate()
-        assert launcher.wait() == 75
-    assert used[-2] < 0.1 * used[-1]
-    assert status.read(tmp_path)["state"] == "preempted"
-
-
-def test_scale_deals_every_slot_again_and_loses_no_step(tmp_path):
+def test_neither_scaling_nor_sigterm_to_every_process_loses_a_step(tmp_path):
     arguments = "--actors=1", "--frames=off", "--no-eval", "--set=replay.capacity=1M"
     with apex_train(MATCH, tmp_path, *arguments) as launcher:
         wait_for_updates(launcher, tmp_path, 50)
         ladder = {row["epsilon"] for row in read_rows(tmp_path / "episodes.jsonl")}
         with pytest.raises(UsageError, match="17 actors cannot share 16 games"):
             scaling.scale(tmp_path, 17)
+        # Nor does the loss of the board, with all that the launcher has not collected from it.
+        launcher.send_signal(signal.SIGSTOP)
+        time.sleep(1.5)
+        next(each for each in family_of(launcher) if "ray::Board" in each.cmdline()[0]).kill()
+        launcher.send_signal(signal.SIGCONT)
         for count in (3, 2):
             output_of(apex("scale", tmp_path, "--actors", count))
             row = wait_for(launcher, tmp_path, lambda row, count=count: row["actors"] == count)
             wait_for_updates(launcher, tmp_path, row["updates"] + 400)
             games = read_rows(tmp_path / "episodes.jsonl")
             assert {game["epsilon"] for game in games if game["frames"] > row["frames"]} == ladder
-        launcher.terminate()
-        assert launcher.wait() == 75
+        for process in (*(family := family_of(launcher)), launcher):  # As a scheduler does.
+            process.terminate()
+        assert launcher.wait() == 75, launcher.stderr.read()
+    assert_all_end(family)
     row = status.read(tmp_path)
+    saved = json.loads(max(tmp_path.glob("checkpoints/*/manifest.json")).read_text())["metrics"]
+    assert saved["replay_size"] == saved["steps"] == row["steps"]
     assert (len(ladder), row["restarts"], row["replay_size"]) == (16, 0, row["steps"])
     with pytest.raises(UsageError, match="its state is preempted"):
         scaling.scale(tmp_path, 2)

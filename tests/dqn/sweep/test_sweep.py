@@ -90,6 +90,7 @@ def write_sweep(folder, games, frames):
     return folder / "s.toml", f"--out={folder}/out"
 
 
+@pytest.mark.slow
 def test_failures_stop_no_other_run_and_finished_ones_are_skipped(tmp_path):
     games = ["tests.toy_envs:Breaks-nan-v0", "Pendulum-v1", MATCH]
     arguments = write_sweep(tmp_path, games, 600)
@@ -105,6 +106,7 @@ def test_failures_stop_no_other_run_and_finished_ones_are_skipped(tmp_path):
     assert [line[:16].strip()[5:] for line in listed.splitlines()] == ["failed", "new", "to extend"]
 
 
+@pytest.mark.slow
 def test_a_slurm_array_task_requeues_and_resumes_its_own_run(tmp_path):
     (tmp_path / "scontrol").write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/asked')
     (tmp_path / "scontrol").chmod(0o755)

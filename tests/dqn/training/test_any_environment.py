@@ -30,6 +30,7 @@ def weights_of(folder):
     return apex_dqn.load_policy(folder, allow_import=True).network.state_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments", "torso"),
     [
@@ -57,6 +58,7 @@ def test_it_is_learned(tmp_path, capsys, name, arguments, torso):
     assert "Actions: " in printed
 
 
+@pytest.mark.slow
 def test_the_unit_of_rewards_changes_nothing_but_the_unit_of_values(tmp_path, capsys):
     prizes, sign = (1, 2.0**-30, 2.0**30), np.array([[[0, 1, 0, 10.0]]])
     for prize in prizes:
@@ -78,6 +80,7 @@ def test_values_keep_their_meaning_when_larger_rewards_turn_up():
     torch.testing.assert_close([network(sign) * 6 for network in networks], before)
 
 
+@pytest.mark.slow
 def test_a_categorical_head_reaches_returns_far_beyond_ten():
     settings = {"preset": "rainbow", "returns.gamma": 0.98, "returns.n_step": 8}
     settings |= {"replay.samples_per_insert": 32, "learner.target_period_updates": 10}
@@ -93,6 +96,7 @@ def test_a_categorical_head_reaches_returns_far_beyond_ten():
     assert (given.network.value_range, given.network.normalize_rewards) == ((0, 9), False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule", [{}, {"learner.double": False}, {"learner.munchausen_alpha": 0}], ids=str
 )
@@ -102,6 +106,7 @@ def test_a_target_never_counts_on_a_barred_action(tmp_path, rule):
     np.testing.assert_allclose(values, [[0, 1]], atol=0.1)  # With the mask ignored, 2.
 
 
+@pytest.mark.slow
 def test_a_policy_takes_a_dict_and_masks_and_gives_the_environments_actions(tmp_path):
     learn(tmp_path / "dict", "Cockpit", {}, frames=400)
     policy, env = apex_dqn.load_policy(tmp_path / "dict"), user_envs.Cockpit()
@@ -122,6 +127,7 @@ def test_a_policy_takes_a_dict_and_masks_and_gives_the_environments_actions(tmp_
     assert action.tolist() == [[3, -1]]
 
 
+@pytest.mark.slow
 def test_dropout_and_batch_statistics_are_for_the_gradient_pass_alone(tmp_path):
     settings = {"network.torso": "tests.user_envs:Normed"}
     assert learn(tmp_path, "Doors", settings=settings).score == 5
@@ -182,6 +188,7 @@ def test_every_environment_is_closed_inline(tmp_path):
     assert ended == started
 
 
+@pytest.mark.ray
 def test_on_ray_slow_games_are_no_stall_and_all_are_closed(tmp_path):
     """A batch of resets takes 3.2 s, and one of them 0.2 s."""
     (file := tmp_path / "my envs.py").write_text(
@@ -235,6 +242,7 @@ print(apex_dqn.train(lambda: Generous(), settings=TINY, frames=400, run_dir=sys.
 """
 
 
+@pytest.mark.ray
 def test_what_a_script_defines_reaches_the_roles_on_ray(tmp_path):
     assert "\n5.0\n" in output_of(python("-c", SCRIPT, tmp_path))
     printed = output_of(apex("eval", tmp_path, "--allow-import"), exit_code=2)
@@ -254,6 +262,7 @@ def test_a_file_is_found_from_any_folder_even_under_a_taken_name(tmp_path, monke
         apex_dqn.configure("elsewhere/random.py:Mine")
 
 
+@pytest.mark.slow
 def test_first_weights_from_another_game_bring_only_what_fits(tmp_path):
     small = {"network.channels": [4, 4, 4], "env.games": 1, "replay.learning_starts_steps": 1}
     run = functools.partial(train, settings=small, evaluate=False)

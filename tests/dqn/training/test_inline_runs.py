@@ -23,6 +23,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_run_leaves_its_whole_record_and_its_config_repeats_it(tmp_path, capsys):
     result = train(first := tmp_path / "first", settings={"eval.epsilon": 1})
     assert (result.state, result.frames) == ("finished", 2000)
@@ -81,6 +82,7 @@ def test_other_settings_a_live_run_and_a_strangers_folder_are_left_untouched(tmp
         train(run)
 
 
+@pytest.mark.slow
 def test_until_score_keeps_the_policy_that_scored_and_it_plays_on_its_own(tmp_path):
     result = train(
         run := tmp_path / "run", MATCH, {"returns.n_step": 1}, frames=50_000, until_score=20
@@ -103,6 +105,7 @@ def test_until_score_keeps_the_policy_that_scored_and_it_plays_on_its_own(tmp_pa
         train(tmp_path / "misfit", init_from=copy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", RANDOM_AND_HUMAN)
 def test_every_game_starts_and_trains(game):
     settings = {"env.games": 1, "replay.learning_starts_steps": 1, "learner.batch_size": 4}
@@ -208,6 +211,7 @@ def learned(atari, needs, switch=None):
     return bias[:16].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", SWITCHES | ATARI_SWITCHES)
 def test_every_switch_changes_what_is_learned(switch):
     atari = switch in ATARI_SWITCHES

@@ -33,6 +33,7 @@ print(run.score, run.frames >= 12_000)
 """
 
 
+@pytest.mark.ray
 def test_all_four_parts_reach_every_role_twice_in_one_process(tmp_path):
     settings = TINY | ALL_FOUR | {"placement.metrics_period_s": 0.3, "env.games": 16}
     printed = output_of(python("-c", TWICE, EXAMPLES, json.dumps(settings), tmp_path))
@@ -45,6 +46,7 @@ def test_all_four_parts_reach_every_role_twice_in_one_process(tmp_path):
     assert read_config(tmp_path / "config.toml").network.torso_args == {"blocks": 1}
 
 
+@pytest.mark.ray
 def test_the_script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     *_, mean, action = output_of(python(EXAMPLES / "from_python.py")).strip().splitlines()

@@ -4,13 +4,9 @@ import logging
 import time
 from dataclasses import dataclass
 
-from apex_core.errors import RunError
+from apex_dqn.runtime.faults import GaveUpError
 
 _log = logging.getLogger(__name__)
-
-
-class GaveUpError(RunError):
-    """A part of the run keeps failing. The others are sound, and worth saving."""
 
 
 @dataclass

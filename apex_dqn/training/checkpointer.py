@@ -1,0 +1,63 @@
+"""Writes a run's checkpoints and newest policy in the background, while training goes on."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from apex_dqn.run.checkpoints import Checkpoints, ShardPages
+from apex_dqn.run.folder import RunFolder
+from apex_dqn.run.policies import Policies
+from apex_dqn.run.records import Row
+from apex_dqn.runtime.messages import SavedLearner
+
+
+class Checkpointer:
+    """One thread does all the writing, in order. `check` raises what went wrong there."""
+
+    def __init__(self, folder: RunFolder, checkpoints: Checkpoints, policies: Policies) -> None:
+        self._folder, self._checkpoints, self._policies = folder, checkpoints, policies
+        self._writer = ThreadPoolExecutor(1)
+        self._jobs: list[Future[None]] = []
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._jobs
+
+    def save_published_policy(self) -> None:
+        if self.is_idle:
+            self._submit(self._policies.save_published)
+
+    def save(
+        self,
+        learner: SavedLearner,
+        replay: list[ShardPages | None],
+        row: Row,
+        sizes: dict[str, int],
+    ) -> None:
+        """All four are of one moment, however much later they are written."""
+        self._submit(self._write, learner, replay, row, sizes)
+
+    def check(self, wait: bool = False) -> None:
+        while self._jobs and (wait or self._jobs[0].done()):
+            self._jobs.pop(0).result()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _submit(self, job: Callable[..., None], *arguments: Any) -> None:
+        self._jobs.append(self._writer.submit(job, *arguments))
+
+    def _write(
+        self,
+        learner: SavedLearner,
+        replay: list[ShardPages | None],
+        row: Row,
+        sizes: dict[str, int],
+    ) -> None:
+        # First, since a run whose last checkpoint is there never writes a policy again.
+        if learner.policy:
+            self._policies.save(learner.policy)
+        else:
+            self._policies.save_published()
+        self._checkpoints.save(learner.state, replay, row, sizes)
+        self._folder.note_checkpoint()
