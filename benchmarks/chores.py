@@ -29,7 +29,7 @@ def preemption(repeats: int, game: str = "ms_pacman") -> list[Figure]:
     """Through the command, with the `apex` preset's learner and a replay of 20,000 or 2M."""
     figures = []
     for held in (20_000, 2_000_000):
-        arguments = game, "--preset=apex", "--set=env.games=32", "--no-eval"
+        arguments = game, "--preset=apex", "--set=env.games=32", "--no-eval", "--frames=off"
         arguments += "--set=replay.learning_starts_steps=1", "--set=placement.metrics_period_s=0.1"
         with tempfile.TemporaryDirectory() as name:
             folder, resumes, saves = Path(name), [], []

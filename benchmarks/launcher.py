@@ -136,7 +136,7 @@ def checkpoint(repeats: int, game: str = "ms_pacman") -> list[Figure]:
         settings |= {"learner.custom_loss": f"{__name__}:timed_loss"}
         settings |= {"replay.priority_args.log": log, "learner.loss_args.log": log}
         arguments = game, "--preset=apex", "--samples-per-insert=off", "--actors=1", "--no-eval"
-        arguments += tuple(f"--set={name}={value}" for name, value in settings.items())
+        arguments += "--frames=off", *(f"--set={name}={value}" for name, value in settings.items())
         stock(folder, 2_000_000, arguments)
         spans = []
         with training(*arguments, folder=folder) as run:
