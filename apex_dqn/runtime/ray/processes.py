@@ -14,6 +14,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayTaskError
 
 from apex_dqn.runtime.faults import Fault
+from apex_dqn.runtime.messages import ActorReport
 from apex_dqn.runtime.ray import hosts
 from apex_dqn.runtime.ray.board import Packet
 from apex_dqn.runtime.ray.link import Finished, Started
@@ -53,6 +54,7 @@ class Processes:
     )
 
     def __post_init__(self) -> None:
+        self._sequences: dict[int, int] = {}  # The last packet of each job.
         self._classes: dict[Any, Any] = {role: ray.remote(host) for role, host in _HOSTS.items()}
 
     def spawn(self, worker: Worker, request: Request) -> "RayProcess":
@@ -65,10 +67,13 @@ class Processes:
 
     def read(self, packet: Packet) -> list[Any]:
         """Tells the packet's worker what it needs to know, and returns the role's reports."""
-        process = self.by_job.get(packet.job)
-        if process is None or packet.sequence <= process.sequence:
+        if packet.sequence <= self._sequences.get(packet.job, 0):
             return []
-        process.sequence, reports = packet.sequence, []
+        self._sequences[packet.job], reports = packet.sequence, []
+        if (process := self.by_job.get(packet.job)) is None:
+            # Given up for dead, as in a partition. It is to stop, and its steps are in replay.
+            self.finishing.update([packet.job] if packet.messages else [])
+            return [each for each in packet.messages if isinstance(each, ActorReport)]
         if packet.has_moved:
             process.worker.on_heartbeat()
         for message in packet.messages:
@@ -96,14 +101,14 @@ class Processes:
 
 class RayProcess:
     def __init__(self, processes: Processes, worker: Worker, host: Any) -> None:
-        self.worker, self.sequence, self.is_killed = worker, 0, False
+        self.worker, self.is_killed = worker, False
         self._processes, self._host = processes, host
         self._job = -1
         self._local: list[psutil.Process] = []
         self._call(host.locate.remote(), self._on_located)
 
     def start(self, task: Task) -> None:
-        self._job, self.sequence = next(self._processes.job_ids), 0
+        self._job = next(self._processes.job_ids)
         self._processes.by_job[self._job] = self
         job = self._processes.make_job(self._job, self.worker, task)
         self._call(self._host.run.remote(job), lambda _: None)
