@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 Call = Callable[[], object]
 
 _MOST_BYTES = 2**27  # A graph frees nothing. Work on this much is arithmetic, and needs none.
+_REPEATS_BEFORE_CAPTURE = 32  # A capture takes as long as about ten calls.
 _DEPENDS_ON_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}
 _CONSTANTS = {"arange", "full", "new_zeros", "ones", "ones_like", "zeros", "zeros_like"}
 _capturing: contextvars.ContextVar["CpuGraph | None"] = contextvars.ContextVar(
@@ -72,6 +73,39 @@ class CpuGraph(TorchDispatchMode):
         elif new and "empty" not in operation.name():
             self.add(_refill(operation, _aliases(args), kwargs, _aliases(result)))
         return result
+
+
+class Graphed:
+    """A function without gradients, which is replayed while the shapes of its inputs stay the same.
+
+    It must keep no state in Python, and the next call overwrites its outputs.
+    """
+
+    def __init__(self, function: Callable[..., tuple[Tensor, ...]]) -> None:
+        self._function = function
+        self._shapes, self._repeats = list[torch.Size](), 0
+        self._graph: CpuGraph | None = None
+
+    def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if (shapes := [each.shape for each in inputs]) != self._shapes:
+            self._shapes, self._repeats, self._graph = shapes, 0, None
+        self._repeats += 1
+        if self._repeats == _REPEATS_BEFORE_CAPTURE:
+            self._capture(inputs)
+        elif self._graph:
+            torch._foreach_copy_(self._inputs, inputs)
+            self._graph.replay()
+        else:
+            return self._function(*inputs)
+        return self._outputs
+
+    def _capture(self, inputs: tuple[Tensor, ...]) -> None:
+        # In inference mode a graph would see composite operations, which cannot write in place.
+        with torch.inference_mode(False), torch.no_grad():
+            self._inputs = [each.clone() for each in inputs]
+            with (graph := CpuGraph()).capture():
+                self._outputs = self._function(*self._inputs)
+        self._graph = graph if graph.is_whole else None
 
 
 def run(call: Call) -> None:

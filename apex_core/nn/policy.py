@@ -1,7 +1,8 @@
 """A Q-network ready to play, and its file."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from apex_core.errors import RunError, UsageError
 from apex_core.experience import frames
 from apex_core.experience.memory import Memory
 from apex_core.nn.devices import uses_bf16
+from apex_core.nn.graphs import Graphed
 from apex_core.nn.networks import QNetwork
 from apex_core.weights.policy_file import METADATA_KEY, PolicyInfo, info_of, read_info
 
@@ -36,6 +38,7 @@ class Policy:
         bf16 = uses_bf16(precision, torch.device("cpu"))
         self.network = QNetwork(info.spec, info.network, bf16).freeze()
         self.network.warm_up()
+        self._step: Callable[..., tuple[torch.Tensor, ...]] = self.network.step
 
     @classmethod
     def from_file(cls, path: Path, precision: str = "fp32", allow_import: bool = False) -> Self:
@@ -57,6 +60,13 @@ class Policy:
             if not tensor.isfinite().all():
                 raise UsageError(f"{path} is damaged: its {name} is not finite")
         return policy
+
+    def graphed(self) -> Self:
+        """The same network, faster, for one thread whose batches seldom change in size."""
+        twin = copy.copy(self)
+        if not self.network.has_own_torso:
+            twin._step = Graphed(self.network.step)
+        return twin
 
     def load(self, file: bytes) -> None:
         """Take the weights of a policy file for the same network."""
@@ -89,7 +99,7 @@ class Policy:
         values = np.empty((len(observations), self.info.spec.actions), np.float32)
         size = math.ceil(len(values) / math.ceil(len(values) / _SLICE)) if len(values) else 1
         for part in (slice(start, start + size) for start in range(0, len(values), size)):
-            outputs = self.network.step(*map(torch.from_numpy, (observations[part], rows[part])))
+            outputs = self._step(*map(torch.from_numpy, (observations[part], rows[part])))
             values[part], rows[part] = (output.numpy() for output in outputs)
         return values if masks is None else np.where(masks, values, -np.inf)
 

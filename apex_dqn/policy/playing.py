@@ -135,11 +135,12 @@ def _play_free_games(
 ) -> Generator[None, None, None]:
     """Yields before every step. Closing the generator closes the game."""
     search = Search(policy, series.simulations) if series.simulations else None
+    graphed = policy.graphed()
 
     def q_values(observations: Array, masks: Array | None, memory: Memory) -> Array:
         if search and isinstance(game, AtariGames):
             return search.q_values(game.state(0), observations, memory)
-        return policy.q_values(observations, masks, memory)
+        return graphed.q_values(observations, masks, memory)
 
     try:
         with playing_alone(policy, series.seed) as game:

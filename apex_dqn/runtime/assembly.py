@@ -70,7 +70,7 @@ class Assembly:
         sending = self._executor(len(self.shards)), self._delay(_INSERT_RETRY_S)
         # To compile in a step would look like a stall.
         codec.encode(np.zeros((1, 1), np.uint8), launch.spec.observation.row_bytes)
-        policy = Policy(launch.policy_info, config.placement.precision)
+        policy = self._policy()
         seed = noise_seed(config, launch.incarnation, index)
         noise.turn_on(policy.network, torch.Generator().manual_seed(seed))
         return Actor(
@@ -97,7 +97,7 @@ class Assembly:
         games = evaluation_games(launch.policy_info, config.eval.episodes, None, self.heartbeat)
         return Evaluator(
             self.open_games.enter_context(games),
-            Policy(launch.policy_info, config.placement.precision),
+            self._policy(),
             due,
             self.weight_store,
             functools.partial(seeds.generator, config.seed, Stream.EVALUATOR),
@@ -153,6 +153,9 @@ class Assembly:
         )
         feed.expect_writers(self.placement.actors)
         return feed
+
+    def _policy(self) -> Policy:
+        return Policy(self.launch.policy_info, self.launch.config.placement.precision).graphed()
 
     def _exploration(self, slots: range, random: np.random.Generator) -> Exploration:
         launch, actor = self.launch, self.launch.config.actor
