@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from apex_core.arrays import Array, Bytes, copy_bytes, kernel
-from apex_core.experience.spans import copy_span, fill_span
+from apex_core.experience.spans import copy_span, fill_span, finish_streams, stream_interleaved
 from apex_core.experience.spec import SPAN_BYTES
 
 KEY_PERIOD_FRAMES = 8
@@ -197,20 +197,21 @@ def decode_stacks(
             if at < 0:
                 return False
             _interleave(recent, oldest, out[batch, which, row])
+    finish_streams()
     return True
 
 
 @kernel
 def _interleave(ring: Bytes, oldest: int, out: Bytes) -> None:
     stack, size = ring.shape
-    if stack == 4:  # Atari's case, as one 32-bit store per pixel, which is vectorized.
+    streamed = 0
+    if stack == 4 and out.ctypes.data % SPAN_BYTES == 0:  # Atari's case.
         a, b = ring[oldest], ring[(oldest + 1) % 4]
         c, d = ring[(oldest + 2) % 4], ring[(oldest + 3) % 4]
-        pixels, wide = out.view(np.uint32), np.uint32
-        for i in range(size):
-            pixels[i] = wide(a[i]) | wide(b[i]) << 8 | wide(c[i]) << 16 | wide(d[i]) << 24
-    else:
-        for age in range(stack):
-            frame = ring[(oldest + age) % stack]
-            for i in range(size):
-                out[i * stack + age] = frame[i]
+        streamed = out.size // SPAN_BYTES * SPAN_BYTES // 4
+        for i in range(0, streamed, SPAN_BYTES // 4):
+            stream_interleaved(out, 4 * i, a, b, c, d, i)
+    for age in range(stack):
+        frame = ring[(oldest + age) % stack]
+        for i in range(streamed, size):
+            out[i * stack + age] = frame[i]

@@ -43,6 +43,18 @@ def test_any_film_survives(height, width, count, colours, seed):
     assert_round_trip(frames.reshape(count, -1), max(64, width))
 
 
+@pytest.mark.parametrize("size", [64, 99])
+def test_a_stack_is_right_at_any_address_and_touches_nothing_beside_it(size):
+    film = np.random.default_rng(0).integers(256, size=(4, size), dtype=np.uint8)
+    code = np.append(codec.encode(film, 64)[0], np.zeros(codec.PADDING_BYTES, np.uint8))
+    memory = np.empty(4 * size + 128, np.uint8)
+    for start in range(64):
+        memory[:] = 7
+        out = memory[start : start + 4 * size].reshape(1, 1, 1, -1)
+        assert codec.decode_stacks(code, np.array([[4]]), 64, 4, np.arange(1), out)
+        assert memory.tolist() == [7] * start + film.T.ravel().tolist() + [7] * (128 - start)
+
+
 def test_a_change_after_a_very_long_gap():
     frames = np.zeros((2, 100_000), np.uint8)
     frames[1, -1] = 1
