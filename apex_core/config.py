@@ -217,10 +217,6 @@ class NetworkConfig(Section):
 class ReturnsConfig(Section):
     n_step: Annotated[int, Field(ge=1, le=MAX_N_STEP)] = 1
     """Rewards summed before bootstrapping. Giving it turns a preset's `trace` off."""
-    late_n_step: IntOrOff = None
-    """Late in training the learner sums at most this many; or `off`."""
-    late_from_updates: PositiveInt = 12_000
-    """When `late_n_step` takes over."""
     trace: Literal["off", "peng", "watkins", "retrace"] = "off"
     """λ-returns: Peng's, those cut at exploratory actions, or Retrace. It implies stretches, and
     an `n_step` of 1."""
@@ -515,7 +511,6 @@ class Config(Section):
             "network.memory needs replay.stretch_steps of at least returns.n_step": has_memory
             and steps < returns.n_step,
             "returns.trace needs returns.n_step = 1": has_trace and returns.n_step > 1,
-            "returns.late_n_step needs replay.stretch_steps = 1": returns.late_n_step and steps > 1,
         }
         for fault in filter(faults.get, faults):
             raise ValueError(fault)

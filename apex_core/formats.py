@@ -1,9 +1,9 @@
-"""Reads the JSON that describes stored data, which says what format that is in."""
+"""Reads what describes stored data, in whichever format it was written."""
 
 import contextlib
 import json
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -24,3 +24,15 @@ def parse(kind: type[_Record], text: str | bytes, path: Path, newest: int) -> _R
     with contextlib.suppress(ValidationError):
         return kind.model_validate(fields)
     return None
+
+
+def with_one_n_step(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Format 1 cut returns to `late_n_step` in mid-run. That n now holds throughout."""
+    settings, late = dict(settings), settings.get(f"{prefix}late_n_step", "off")
+    n_step = settings.get(f"{prefix}n_step", late)
+    if type(late) is type(n_step) is int:
+        settings[f"{prefix}n_step"] = min(n_step, late)
+    elif late != "off":
+        return settings  # No run had that, so it is left to be refused.
+    retired = f"{prefix}late_n_step", f"{prefix}late_from_updates"
+    return {name: value for name, value in settings.items() if name not in retired}

@@ -92,11 +92,11 @@ def fill(shard, priorities, chunk_steps=1):
     assert shard.insert(chunks.join(parts), writer=0, incarnation=1, sequence=first)
 
 
-def sample(shard, count, window_steps=None):
+def sample(shard, count):
     """What was drawn, and each of its arrays of observations [count, stack, *shape]."""
     spec = shard.spec.observation
     stacks = np.empty((1, shard.spec.stacks, count, *spec.shape, spec.stack), spec.dtype)
-    drawn = shard.sample(count, None, window_steps)
+    drawn = shard.sample(count)
     shard.decode(drawn, np.arange(count), stacks)
     return drawn, *np.moveaxis(stacks[0], -1, 2)
 

@@ -92,9 +92,10 @@ class ChunkSpec(BaseModel):
         """A sample has those that its steps start in or bootstrap from, each once."""
         return self.burn_in + self.stretch_steps + self.ahead
 
-    def stack_places(self, window: int) -> Array:
+    @property
+    def stack_places(self) -> Array:
         """After how many of a window's steps each of them is seen."""
-        last = np.arange(window - self.ahead, window) + 1
+        last = np.arange(self.window - self.ahead, self.window) + 1
         return np.concatenate([np.arange(self.stacks - self.ahead), last])
 
     def stretches_in(self, transitions: int) -> int:
@@ -180,8 +181,9 @@ def _is_well_formed(
     if words.size < HEAD_WORDS:
         return False
     transitions, steps = int(np.int64(words[TRANSITIONS])), int(np.int64(words[STEPS]))
-    extra_steps = steps - transitions
-    if not (1 <= transitions <= _MAX_TRANSITIONS and layout.burn_in <= extra_steps < layout.window):
+    # A snapshot of format 1 may have been cut for a larger n than its run now has.
+    has_its_steps = layout.burn_in <= steps - transitions < layout.window + MAX_N_STEP
+    if not (1 <= transitions <= _MAX_TRANSITIONS and has_its_steps):
         return False
     steps_at, _, code_at = offsets(transitions, steps, layout)
     if code_at > words.nbytes:

@@ -16,13 +16,6 @@ class Folded(NamedTuple):
     discounts: Array
 
 
-def late_window(config: ReturnsConfig, updates: int) -> int | None:
-    """Long windows spread the first rewards fast. Short ones are less noisy, for precise play."""
-    if config.late_n_step and updates >= config.late_from_updates:
-        return min(config.n_step, config.late_n_step)
-    return None
-
-
 def fold(windows: Array, config: ReturnsConfig) -> Folded:
     """Fold windows of step records [..., n]. A short window is padded with zeros."""
     ending = TERMINATED | (LIFE_LOST if config.life_loss_ends_return else 0)

@@ -70,10 +70,8 @@ class ShardClient:
         )
         return bool(self._call("Insert", request).stored)
 
-    def sample(
-        self, count: int, allowance: pb.Allowance | None = None, window_steps: int | None = None
-    ) -> Drawn:
-        request = pb.SampleRequest(count=count, allowance=allowance, window_steps=window_steps)
+    def sample(self, count: int, allowance: pb.Allowance | None = None) -> Drawn:
+        request = pb.SampleRequest(count=count, allowance=allowance)
         reply, spec = self._call("Sample", request), self.spec
         status = pb.Status()
         status.CopyFrom(reply.status)  # A sub-message would keep the whole reply in memory.

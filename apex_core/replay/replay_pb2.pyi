@@ -81,14 +81,12 @@ class InsertReply(_message.Message):
     def __init__(self, stored: bool = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ("count", "allowance", "window_steps")
+    __slots__ = ("count", "allowance")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     ALLOWANCE_FIELD_NUMBER: _ClassVar[int]
-    WINDOW_STEPS_FIELD_NUMBER: _ClassVar[int]
     count: int
     allowance: Allowance
-    window_steps: int
-    def __init__(self, count: _Optional[int] = ..., allowance: _Optional[_Union[Allowance, _Mapping]] = ..., window_steps: _Optional[int] = ...) -> None: ...
+    def __init__(self, count: _Optional[int] = ..., allowance: _Optional[_Union[Allowance, _Mapping]] = ...) -> None: ...
 
 class SampleReply(_message.Message):
     __slots__ = ("status", "counters", "probabilities", "windows", "frame_counts", "code", "memories")

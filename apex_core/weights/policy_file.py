@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 from safetensors import SafetensorError, safe_open
 
 from apex_core import formats
@@ -31,6 +31,11 @@ class PolicyInfo(BaseModel):
     frames: int = 0
     updates: int = 0
     score: float | None = None  # By the run's evaluator, in a best policy.
+
+    @field_validator("returns", mode="before")
+    @classmethod
+    def _migrate(cls, returns: Any) -> Any:
+        return formats.with_one_n_step(returns) if isinstance(returns, dict) else returns
 
 
 def locate(path: str | Path) -> Path:

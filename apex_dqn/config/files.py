@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from apex_core.config import Config
 from apex_core.errors import UsageError, unknown
+from apex_core.formats import with_one_n_step
 from apex_core.setting_types import TypedFloat
 
 Settings = dict[str, Any]  # By dotted name.
@@ -39,10 +40,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}") from None
 
 
+def read_settings(path: Path) -> Settings:
+    return with_one_n_step(flatten(read_toml(path)), "returns.")
+
+
 def read_config(path: Path) -> Config:
     """A run's stored settings. One that the file lacks came later, and is off."""
     try:
-        return validate(flatten(read_toml(path)))
+        return validate(read_settings(path))
     except SettingError as error:
         raise UsageError(f"{path}: {error}") from None
 

@@ -16,7 +16,7 @@ _GYMNASIUM: Settings = {
     "returns.clip_rewards": False,
 }
 _TRACED_STEPS = 16
-_OTHER_RETURNS = "returns.n_step", "returns.late_n_step", "learner.custom_loss"
+_OTHER_RETURNS = "returns.n_step", "learner.custom_loss"
 _TRANSITIONS: Settings = {"returns.trace": "off", "returns.n_step": 3, "replay.stretch_steps": 1}
 _MEMORY: Settings = {"replay.stretch_steps": 32, "replay.burn_in_steps": 8}
 _LARGEST_RETURN_IN_HORIZONS = 4
@@ -126,7 +126,5 @@ def without_effect(config: Config, given: Settings) -> list[str]:
         "demos.margin": unmixed or replaced,
         "demos.conservatism": (not config.demos.offline and "the run is not --offline") or replaced,
         "replay.beta": not config.replay.alpha and "replay.alpha is 0",
-        "returns.late_n_step": (config.returns.late_n_step or 0) >= config.returns.n_step
-        and "returns.n_step is no larger",
     }
     return [f"{name} has no effect, since {reasons[name]}." for name in given if reasons.get(name)]

@@ -17,7 +17,7 @@ from apex_dqn.config.files import (
     Settings,
     flatten,
     format_1_settings,
-    read_toml,
+    read_settings,
 )
 from apex_dqn.config.implied import with_implied
 from apex_dqn.config.presets import PRESETS
@@ -71,14 +71,13 @@ class Request:
     @classmethod
     def of(cls, game: Game | None, file: Path | None, overrides: Mapping[str, Any]) -> Self:
         """`overrides` are by dotted name. Raises UsageError for anything unknown."""
-        in_file, overrides = flatten(read_toml(file)) if file else {}, flatten(overrides)
+        in_file, overrides = read_settings(file) if file else {}, flatten(overrides)
         overrides |= {} if game is None else {"env.game": game}
-        is_record = in_file.keys() >= format_1_settings("quick").keys()
+        lacking = format_1_settings("quick").keys() - in_file.keys()
+        is_record = lacking.isdisjoint(Config().learning_settings())
         if overrides.get("returns.n_step", n := in_file.get("returns.n_step")) != n:
-            # The file's other returns would overrule the new n.
-            in_file |= dict.fromkeys(
-                in_file.keys() & {"returns.late_n_step", "returns.trace"}, "off"
-            )
+            # The file's trace would overrule the new n.
+            in_file |= dict.fromkeys(in_file.keys() & {"returns.trace"}, "off")
         request = cls(in_file | overrides, file, frozenset(in_file - overrides.keys()), is_record)
         with request._naming_the_file():
             _check_names(request.given)

@@ -79,5 +79,5 @@ def _naming_settings(config: Config, request: Request) -> Settings:
             elif value != usual[key]:  # It was the default then, and is a change now.
                 named[key] = {"given": value}
     if "returns.n_step" in request.given and config.returns.n_step > 2:
-        named["returns.late_n_step"] = config.returns.late_n_step or "off"  # Format 1 cut it short.
+        named["returns.late_n_step"] = "off"  # The same command got a smaller n in format 1.
     return named | {"env.game": config.env.game, "seed": None}

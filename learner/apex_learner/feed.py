@@ -14,7 +14,7 @@ from apex_core.config import ReturnsConfig
 from apex_core.errors import RunError
 from apex_core.experience.frames import FrameLayout
 from apex_core.experience.priorities import Prioritizer
-from apex_core.experience.returns import late_window, typical_reward
+from apex_core.experience.returns import typical_reward
 from apex_core.nn.batch import Stretches
 from apex_core.replay.client import ShardClient
 from apex_core.replay.protocol import unless_down
@@ -125,8 +125,7 @@ class Feed:
 
     def _start_fetches(self, updates: int) -> None:
         while self._free and any(self._masses) and self.limiter.take(self._fetch_steps):
-            window = late_window(self.returns, updates)
-            plan = sampler.plan(self._masses, self._fetch_stretches, window, self.random)
+            plan = sampler.plan(self._masses, self._fetch_stretches, self.random)
             arguments = *self._free.popleft(), plan, self.limiter.allowances(), self.beta(updates)
             self._filling.append(self.executor.submit(self._fill, *arguments))
 

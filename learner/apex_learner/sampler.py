@@ -15,7 +15,6 @@ from apex_core.replay.replay_pb2 import Allowance, Status
 class Plan(NamedTuple):
     shares: Array  # Each shard's chance of supplying a sample.
     owners: Array  # The shard chosen for each sample.
-    window_steps: int | None  # If they are to be cut short.
 
 
 class Ids(NamedTuple):
@@ -40,12 +39,10 @@ class Samples(NamedTuple):
         return sum(len(ids.rows) for ids in self.ids) == len(self.probabilities)
 
 
-def plan(
-    masses: Sequence[float], count: int, window_steps: int | None, random: np.random.Generator
-) -> Plan:
+def plan(masses: Sequence[float], count: int, random: np.random.Generator) -> Plan:
     """Split `count` independent draws over the shards, by their last known priority masses."""
     shares = np.array(masses) / sum(masses)
-    return Plan(shares, random.choice(len(shares), count, p=shares), window_steps)
+    return Plan(shares, random.choice(len(shares), count, p=shares))
 
 
 def reserve(plan: Plan, batches: int, count: int) -> Plan:
@@ -69,7 +66,7 @@ def draw(
     samples = Samples(windows, memories, np.empty(count), [], [])
     dealt = [np.flatnonzero(plan.owners == index) for index in range(len(shards))]
     replies = [
-        calls.submit(unless_down, shard.sample, len(rows), allowance, plan.window_steps)
+        calls.submit(unless_down, shard.sample, len(rows), allowance)
         for shard, rows, allowance in zip(shards, dealt, allowances, strict=True)
     ]
     for index, (shard, rows) in enumerate(zip(shards, dealt, strict=True)):

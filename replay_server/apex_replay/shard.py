@@ -51,14 +51,10 @@ class Shard:
     def sample(self, request: pb.SampleRequest) -> pb.SampleReply:
         if request.count > MAX_FETCH_SAMPLES:
             raise ValueError(f"at most {MAX_FETCH_SAMPLES} samples can be drawn at once")
-        shortest, whole = self._spec.stacks - 1, self._spec.window
-        window = request.window_steps if request.HasField("window_steps") else whole
-        if not shortest <= window <= whole:
-            raise ValueError(f"a window has {shortest} to {whole} steps")
         if request.count and not self._tree.total:
             raise ReplayError("there is nothing to sample yet", grpc.StatusCode.UNAVAILABLE)
         slots = self._tree.find(self._random.random(request.count))
-        windows, frame_counts, code, memories = self._store.gather(slots, window)
+        windows, frame_counts, code, memories = self._store.gather(slots)
         if request.HasField("allowance"):
             self.allow(request.allowance)
         return pb.SampleReply(

@@ -86,13 +86,11 @@ class ChunkStore:
     def counters_of(self, slots: Array) -> Array:
         return np.asarray(self.oldest + (slots - self.oldest) % self.capacity)
 
-    def gather(self, slots: Array, window: int) -> tuple[Bytes, Array, Bytes, Bytes]:
+    def gather(self, slots: Array) -> tuple[Bytes, Array, Bytes, Bytes]:
         """The windows, frame counts, code and memories of the stretches in occupied slots."""
         starts = self._positions[slots] % self._ring_bytes
         places = self._places[slots].astype(np.int64)
-        return _gather(
-            self._words, starts, places, self._spec.stack_places(window), self._spec.layout
-        )
+        return _gather(self._words, starts, places, self._spec.stack_places, self._spec.layout)
 
     @property
     def _tail(self) -> int:

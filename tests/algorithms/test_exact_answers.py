@@ -89,7 +89,7 @@ def test_the_deadly_triad_diverges_only_when_whole(removed, change):
     settings = EXACT | {"network.kind": "linear", "actor.epsilon_base": 1, "returns.gamma": 0.995}
     settings |= {"learner.optimizer": "sgd", "learner.target_period_updates": "off"}
     settings |= {"learner.learning_rate": 0.1, "learner.decay_updates": 4000, "env.games": 16}
-    settings |= {"actor.sync_period_steps": 1, "returns.late_n_step": "off"}
+    settings |= {"actor.sync_period_steps": 1}
     cluster = start_inline("tests.toy_envs:Baird", settings | change)
     trainer = cluster.learner.trainer
     states = torch.eye(7) if removed == "approximation" else torch.from_numpy(Baird.FEATURES)

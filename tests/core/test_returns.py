@@ -3,7 +3,7 @@ import pytest
 
 from apex_core.config import ReturnsConfig
 from apex_core.experience.chunks import LIFE_LOST, PLAYED, TERMINATED, TRUNCATED
-from apex_core.experience.returns import fold, late_window
+from apex_core.experience.returns import fold
 from tests.support import NUMBERS
 
 GO, DIE, END, CUT = PLAYED, PLAYED | LIFE_LOST, PLAYED | TERMINATED, PLAYED | TRUNCATED
@@ -27,10 +27,3 @@ def test_windows_worked_by_hand(flags, settings, expected):
     plain = {"gamma": 0.5, "clip_rewards": False, "life_loss_ends_return": False}
     returns, discounts = fold(windows, ReturnsConfig(**plain | settings))
     assert (returns[0], discounts[0]) == expected
-
-
-def test_the_window_shrinks_late_and_never_grows():
-    config = ReturnsConfig(n_step=6, late_n_step=2, late_from_updates=40)
-    assert [late_window(config, updates) for updates in (0, 39, 40, 99)] == [None, None, 2, 2]
-    assert late_window(ReturnsConfig(n_step=1, late_n_step=3), 10**6) == 1
-    assert late_window(ReturnsConfig(n_step=5, late_n_step=None), 10**6) is None

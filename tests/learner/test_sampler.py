@@ -14,7 +14,7 @@ def draw(masses, count=60_000):
     shards[0].insert(numbered_chunk(0, PRIORITIES[:2]), 0, 1, 1)
     shards[1].insert(numbered_chunk(2, PRIORITIES[2:]), 0, 1, 1)
     stacks = np.empty((1, 2, count, 1, 1), np.int64)
-    plan = sampler.plan(masses, count, 1, np.random.default_rng(0))
+    plan = sampler.plan(masses, count, np.random.default_rng(0))
     return shards, sampler.draw(shards, plan, [None] * 3, stacks, CALLS), stacks[0, 0].ravel()
 
 

@@ -85,9 +85,7 @@ def requests(shard):
             sequence=9, chunks=2 * chunk.data, priorities=2 * chunk.priorities.tobytes()
         ),
         "Restore": page,
-        "Sample": pb.SampleRequest(
-            count=300, window_steps=4, allowance=pb.Allowance(inserted=9, incarnation=1)
-        ),
+        "Sample": pb.SampleRequest(count=300, allowance=pb.Allowance(inserted=9, incarnation=1)),
         "Update": pb.UpdateRequest(
             incarnation=1, counters=np.array([11, 29]).tobytes(), priorities=ones
         ),

@@ -138,13 +138,14 @@ def test_a_reply_that_would_be_too_large_is_refused():
         shard.sample(2**16)
 
 
-@pytest.mark.parametrize("window_steps", [1, 2, 7, 12])
-def test_a_shorter_window_ends_at_its_own_next_observation(window_steps):
+@pytest.mark.parametrize("n_step", [1, 2, 7, 12])
+def test_chunks_that_were_cut_for_longer_returns_serve_shorter_ones(n_step):
     spec = ChunkSpec(observation=ObservationSpec(dtype="uint8", shape=(1,), stack=4), n_step=12)
-    shard, steps = local_shard(spec), np.array([(0, PLAYED, 1)] * 30, spec.step_dtype)
+    shard = local_shard(spec.model_copy(update={"n_step": n_step}))
+    steps = np.array([(0, PLAYED, 1)] * 30, spec.step_dtype)
     frames = np.arange(34, dtype=np.uint8)[:, None]
-    shard.insert(chunks.pack(spec, frames, steps, np.ones(30), Version(1, 0)), 0, 1, 1)
-    drawn, _, following = sample(shard, 300, window_steps)
-    lengths = np.minimum(window_steps, 30 - drawn.counters)
+    shard.insert(chunks.pack(spec, frames, steps, np.ones(25), Version(1, 0)), 0, 1, 1)
+    drawn, _, following = sample(shard, 300)
+    lengths = np.minimum(n_step, 30 - drawn.counters)
     np.testing.assert_array_equal(drawn.windows["reward"].sum(1), lengths)
     np.testing.assert_array_equal(following[..., 0], (drawn.counters + lengths)[:, None] + range(4))

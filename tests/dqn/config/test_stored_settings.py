@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import apex_dqn
 from apex_core.config import Config
+from apex_core.formats import with_one_n_step
 from apex_dqn.cli import app
 from apex_dqn.config import implied, presets
 from apex_dqn.config.files import format_1_settings, read_config, to_toml
@@ -41,7 +42,6 @@ def typed(*assignments, game="CartPole-v1"):
             {"learner.learning_rate": 1e-3, "returns.n_step": 1},
             "breakout-quick-s0-3769f306",
         ),
-        ("pong", {"returns.n_step": 3, "returns.late_n_step": 2}, "pong-quick-s0-bfc5719e"),
         ("CartPole-v1", {}, "CartPole-v1-quick-s0-3879b2b4"),
         ("CartPole-v1", {"preset": "rainbow"}, "CartPole-v1-rainbow-s0-29d51b84"),
         ("CartPole-v1", {"preset": "strong"}, "CartPole-v1-strong-s0-edcd44d6"),
@@ -60,7 +60,7 @@ def test_folders_have_the_names_that_the_first_release_gave_them(game, settings,
     "preset", ["apex", "dqn2013", "dqn", "double", "dueling", "prioritized", "rainbow"]
 )
 def test_no_trick_leaks_into_a_papers_preset(preset):
-    expected = format_1_settings("quick") | format_1_settings(preset)
+    expected = with_one_n_step(format_1_settings("quick") | format_1_settings(preset), "returns.")
     found = resolve("pong", None, {"preset": preset}).learning_settings()
     assert {name: found[name] for name in expected} == expected
 
@@ -149,7 +149,6 @@ def test_a_run_is_not_resumed_on_a_game_that_has_changed(tmp_path, monkeypatch):
         (["returns.n_step=6"], ("off", 6, 1)),
         (["returns.trace=off"], ("off", 3, 1)),
         (["returns.trace=retrace"], ("retrace", 1, 8)),
-        (["returns.late_n_step=2"], ("off", 3, 1)),
         (["replay.stretch_steps=1"], ("off", 3, 1)),
         (["learner.custom_loss=tests.toy_parts:halved_loss"], ("off", 3, 1)),
         (["learner.batch_size=100"], ("peng", 1, 4)),
@@ -174,17 +173,23 @@ def test_a_given_n_overrules_the_other_returns_of_a_file(tmp_path):
     (new := tmp_path / "all.toml").write_text(to_toml(typed()))
     old = FORMATS / "1" / "run" / "config.toml"
     assert resolve(None, new, {}).returns.trace == "peng"
-    assert resolve(None, old, {}).returns.late_n_step == 2
+    assert resolve(None, old, {}).returns.n_step == 2
     for file in (new, old):
         returns = resolve(None, file, {"returns.n_step": 4}).returns
-        assert (returns.n_step, returns.trace, returns.late_n_step) == (4, "off", None)
+        assert (returns.n_step, returns.trace) == (4, "off")
+
+
+@pytest.mark.parametrize(("name", "n_step"), [("1-planes", 2), ("1-atari", 2), ("2-dict", 3)])
+def test_a_run_whose_returns_were_cut_short_keeps_the_shorter_ones(name, n_step):
+    folder = FORMATS / name / "run"
+    assert apex_dqn.configure(run_dir=folder).returns.n_step == n_step
+    assert apex_dqn.load_policy(folder).info.returns.n_step == n_step
 
 
 def test_other_returns_name_other_folders():
     own = {"learner.custom_loss": "tests.toy_parts:halved_loss"}
     variants = [{}, own, own | {"returns.trace": "peng"}, {"returns.trace": "off"}]
     variants += [{"returns.n_step": n} for n in (1, 3, 6)]
-    variants += [{"returns.n_step": 3, "returns.late_n_step": 2}]
     assert len({folder_name("pong", each) for each in variants}) == len(variants)
 
 

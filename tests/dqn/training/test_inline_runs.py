@@ -153,8 +153,6 @@ SWITCHES = {
     "replay.burn_in_steps": 0,
     "replay.max_share": 0,
     "returns.n_step": 1,
-    "returns.late_n_step": 2,
-    "returns.late_from_updates": 2,
     "returns.gamma": 0.5,
     "replay.capacity": 200,
     "replay.learning_starts_steps": 600,
@@ -201,8 +199,6 @@ NEEDS = {
     "env.without": ("env.game", "tests.user_envs:Cockpit"),
     "env.action_mask": ("env.game", "tests.formats.envs:Planes"),
     "learner.munchausen_tau": ("learner.munchausen_alpha", 0.5),
-    "returns.late_n_step": ("returns.n_step", 6),
-    "returns.late_from_updates": ("returns.n_step", 6, "returns.late_n_step", 2),
     "learner.loss": ("learner.loss", "huber"),
     "returns.clip_rewards": ("network.normalize_rewards", False),
     "replay.burn_in_steps": ("network.memory", "lstm", "replay.stretch_steps", 4),
@@ -212,7 +208,6 @@ NEEDS = {
 @functools.cache
 def learned(atari, needs, switch=None):
     settings = {"learner.publish_period_updates": 2, "learner.decay_updates": 1000}
-    settings["returns.late_from_updates"] = 20
     if atari:
         settings |= {"env.games": 1, "learner.batch_size": 16, "network.subtract_background": True}
         settings |= {"actor.epsilon_base": 1, "returns.life_loss_ends_return": True}
