@@ -31,7 +31,7 @@ from apex_core.user.plugins import is_local
 from apex_core.weights.policy_file import PolicyInfo
 from apex_dqn.policy.workers import Workers
 
-_PROGRESS_PERIOD_S = 5
+PROGRESS_PERIOD_S = 5
 
 
 class Series(BaseModel):
@@ -86,7 +86,7 @@ def play(
 ) -> list[float]:
     """The scores, in the games' order. `say` shows progress, and `check_stop` raises to stop."""
     players = min(series.episodes, usable_cpus(), series.most_cpus or series.episodes)
-    due = time.monotonic() + _PROGRESS_PERIOD_S
+    due = time.monotonic() + PROGRESS_PERIOD_S
     with contextlib.ExitStack() as stack:
         # On NFS, a folder cannot be removed while the ledger's file is mapped.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -101,7 +101,7 @@ def play(
         for _ in itertools.chain(steps, _wait_for_workers(workers, ledger)):
             check_stop()
             if time.monotonic() >= due:
-                due = time.monotonic() + _PROGRESS_PERIOD_S
+                due = time.monotonic() + PROGRESS_PERIOD_S
                 workers.check()
                 say(f"Evaluating: {ledger.progress}")
         return [float(score) for score in ledger.scores]

@@ -1,7 +1,9 @@
 """`apex record`: writes the games that `apex eval` plays under the same seed to a data set."""
 
 import re
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,14 +16,22 @@ from apex_actors.games import Games
 from apex_core.errors import UsageError
 from apex_core.nn.policy import Policy
 from apex_core.system.files import writing
-from apex_dqn.policy.playing import playing_alone, start_match
+from apex_dqn.policy.playing import PROGRESS_PERIOD_S, playing_alone, start_match
 from apex_dqn.policy.scoring import TRAINING_RULES, check_series, load_player
 
 
 def record(
-    path: str | Path, out: str | Path, episodes: int = 10, seed: int = 0, allow_import: bool = False
+    path: str | Path,
+    out: str | Path,
+    episodes: int = 10,
+    seed: int = 0,
+    allow_import: bool = False,
+    quiet: bool = False,
 ) -> list[float]:
-    """Write a policy's play to the new folder `out`, as a Minari data set. Returns the scores."""
+    """Write a policy's play to the new folder `out`, as a Minari data set. Returns the scores.
+
+    A long recording shows its progress on standard error, unless `quiet`.
+    """
     check_series(episodes, seed)
     datasets.check_installed()
     if (out := Path(out).expanduser().absolute()).exists() and not _is_empty(out):
@@ -30,9 +40,13 @@ def record(
     scores: list[float] = []
 
     def played(game: Games) -> Iterator[RecordedGame]:
+        graphed, due = policy.graphed(), time.monotonic() + PROGRESS_PERIOD_S
         for index in range(episodes):
-            yield (recorded := _play(policy, game, seed, index))
+            yield (recorded := _play(graphed, game, seed, index))
             scores.append(float(recorded.rewards.sum()))
+            if not quiet and time.monotonic() >= due:
+                due = time.monotonic() + PROGRESS_PERIOD_S
+                print(f"Recording: {len(scores)} of {episodes} games", file=sys.stderr)
 
     with playing_alone(policy, seed) as game, writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -99,7 +99,7 @@ def test_a_worker_plays_all_that_a_busy_caller_leaves(policy, events, tmp_path, 
     def hold_the_first_step():
         wait_until(lambda: "worker closed" in events())
 
-    monkeypatch.setattr(playing, "_PROGRESS_PERIOD_S", 0)
+    monkeypatch.setattr(playing, "PROGRESS_PERIOD_S", 0)
     assert play(policy, lines.append, hold_the_first_step) == alone
     assert len(set(alone)) == 6
     assert events().count("worker began") == 5

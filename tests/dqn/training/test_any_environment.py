@@ -168,7 +168,7 @@ def test_inline_repeats_for_global_generators_and_leaves_them_alone(tmp_path):
 def test_an_endless_game_is_cut_off_in_evaluations_which_show_progress(
     tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(playing, "_PROGRESS_PERIOD_S", 0)
+    monkeypatch.setattr(playing, "PROGRESS_PERIOD_S", 0)
     assert learn(tmp_path, "Endless", settings={"env.max_episode_frames": 7}).score == 7
     assert "Evaluating: 3 of 8 games, 22 frames" in capsys.readouterr().out
     assert {row["length"] for row in read_rows(tmp_path / "episodes.jsonl")} == {7}

@@ -42,6 +42,12 @@ def recorded(tmp_path, game, settings=None, episodes=2):
     return tmp_path / "my demos", scores
 
 
+def test_a_long_recording_shows_its_progress(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("apex_dqn.policy.recording.PROGRESS_PERIOD_S", 0)
+    recorded(tmp_path, "CartPole-v1")
+    assert capsys.readouterr().err.endswith("Recording: 1 of 2 games\nRecording: 2 of 2 games\n")
+
+
 def test_minari_reads_the_games_that_eval_plays_and_the_environment_agrees(tmp_path):
     folder, scores = recorded(tmp_path, "CartPole-v1", episodes=3)
     assert scores == apex_dqn.evaluate(tmp_path / "run", 3).scores
