@@ -113,10 +113,9 @@ class Supervisor:
         )
         self._replay.start()
         learner = runtime.start_roles()
-        _log.info(
-            f"{learner} Actors: {runtime.placement.actors}, playing {config.env.games} "
-            f"games. Replay shards: {len(runtime.shards)}."
-        )
+        actors = runtime.placement.actors
+        playing = f", playing {config.env.games} games" if actors else ""
+        _log.info(f"{learner} Actors: {actors}{playing}. Replay shards: {len(runtime.shards)}.")
         if idle := runtime.placement.idle_cpus:
             _log.info(f"{idle} CPUs have no game to play; raise env.games, or try --preset apex.")
 

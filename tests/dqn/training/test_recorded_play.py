@@ -156,7 +156,7 @@ def test_each_way_of_learning_has_its_own_penalty(solutions, offline, weight):
 def test_offline_on_ray(tmp_path, solutions):
     flags = "--demos", solutions, "--offline", "--shards=1", "--frames=6000", "--no-eval"
     printed = output_of(apex_train(CHAIN, tmp_path, *flags, "--set=learner.learning_rate=0.003"))
-    assert "Actors: 0" in printed
+    assert "Actors: 0." in printed
     assert apex_dqn.evaluate(tmp_path, 2, allow_import=True).mean == 1
 
 
