@@ -18,6 +18,8 @@ SUMMARIES = {
 }
 
 _QUICK: Settings = {
+    "actor.epsilon_base": 0.12,
+    "actor.epsilon_exponent": 2.0,
     "actor.epsilon_anneal_steps": 50_000,
     "network.kind": "pooled",
     "network.channels": (16, 32, 64),
@@ -29,16 +31,18 @@ _QUICK: Settings = {
     "returns.trace": "peng",
     "replay.capacity": 1_000_000,
     "replay.stretch_steps": 8,
+    "replay.alpha": 0.25,
     "replay.samples_per_insert": 2.0,
-    "learner.learning_rate": 3e-4,
+    "learner.learning_rate": 6e-4,
     "learner.conv_rates": (8.0, 3.0, 3.0),
-    "learner.target_period_updates": 100,
-    "learner.average_updates": 200,
+    "learner.target_period_updates": 20,
+    "learner.average_updates": 500,
 }
 
 # Such tasks last some 100,000 steps and not millions, and a large batch costs no more than a small.
 _QUICK_ON_GYMNASIUM: Settings = {
     "env.games": 16,
+    "actor.epsilon_base": 0.4,
     "actor.epsilon_exponent": 4.0,
     "actor.epsilon_anneal_steps": 5000,
     "actor.sync_period_steps": 16,
@@ -46,12 +50,14 @@ _QUICK_ON_GYMNASIUM: Settings = {
     "network.hidden_units": 128,
     "replay.capacity": 300_000,
     "replay.learning_starts_steps": 1000,
+    "replay.alpha": 0.6,
     "replay.samples_per_insert": 16.0,
     "learner.batch_size": 256,
     "learner.fetch_batches": 8,
     "learner.loss": "mse",
     "learner.learning_rate": 1.5e-3,
     "learner.target_period_updates": 10,
+    "learner.average_updates": 200,
     "learner.publish_period_updates": 8,
 }
 
