@@ -9,6 +9,7 @@ from typing import Any, Self
 from apex_actors import catalog
 from apex_core.config import Config
 from apex_core.errors import UsageError, unknown
+from apex_core.formats import with_one_n_step
 from apex_core.user import callables, plugins
 from apex_core.weights import policy_file
 from apex_dqn.config.files import (
@@ -73,11 +74,10 @@ class Request:
         """`overrides` are by dotted name. Raises UsageError for anything unknown."""
         in_file, overrides = read_settings(file) if file else {}, flatten(overrides)
         overrides |= {} if game is None else {"env.game": game}
-        lacking = format_1_settings("quick").keys() - in_file.keys()
-        is_record = lacking.isdisjoint(Config().learning_settings())
-        if overrides.get("returns.n_step", n := in_file.get("returns.n_step")) != n:
-            # The file's trace would overrule the new n.
-            in_file |= dict.fromkeys(in_file.keys() & {"returns.trace"}, "off")
+        is_record = in_file.keys() >= with_one_n_step(format_1_settings("quick"), "returns.").keys()
+        n_step = in_file.get("returns.n_step")
+        if "returns.trace" in in_file and overrides.get("returns.n_step", n_step) != n_step:
+            in_file["returns.trace"] = "off"  # It would overrule the new n.
         request = cls(in_file | overrides, file, frozenset(in_file - overrides.keys()), is_record)
         with request._naming_the_file():
             _check_names(request.given)
